@@ -1,0 +1,48 @@
+"""Describe an untrimmed video in a paragraph.
+
+Every name loads on first use, so that ``import vidpara`` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from vidpara.data import ActivityNetDataModule as ActivityNetDataModule
+    from vidpara.data import CharadesDataModule as CharadesDataModule
+    from vidpara.data import VideoTextDataModule as VideoTextDataModule
+    from vidpara.data import YouCookIIDataModule as YouCookIIDataModule
+    from vidpara.errors import VidparaError as VidparaError
+    from vidpara.errors import VidparaWarning as VidparaWarning
+    from vidpara.models import MemoryParagraphCaptioner as MemoryParagraphCaptioner
+    from vidpara.pipeline import Pipeline as Pipeline
+    from vidpara.records import Caption as Caption
+    from vidpara.records import Paragraph as Paragraph
+    from vidpara.records import Segment as Segment
+    from vidpara.text.selection import Selection as Selection
+    from vidpara.video.source import Video as Video
+    from vidpara.zoo import list_pretrained as list_pretrained
+
+_EXPORTS = {
+    "data": ["ActivityNetDataModule", "CharadesDataModule", "VideoTextDataModule", "YouCookIIDataModule"],
+    "models": ["MemoryParagraphCaptioner"],
+    "errors": ["VidparaError", "VidparaWarning"],
+    "pipeline": ["Pipeline"],
+    "records": ["Caption", "Paragraph", "Segment"],
+    "text.selection": ["Selection"],
+    "video.source": ["Video"],
+    "zoo": ["list_pretrained"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'vidpara' has no attribute {name!r}")
+    return getattr(import_module(f"vidpara.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

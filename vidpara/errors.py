@@ -1,0 +1,61 @@
+"""What vidpara raises and warns about. A message is one line: the file, the cause, the remedy."""
+
+import warnings
+from collections.abc import Collection
+from itertools import islice
+
+
+class VidparaError(Exception):
+    """A problem that the user can put right."""
+
+
+class VideoError(VidparaError):
+    """A video cannot be read."""
+
+
+class DataError(VidparaError):
+    """Annotations, captions or features are missing, malformed or of the wrong kind."""
+
+
+class ModelError(VidparaError):
+    """A model cannot be found, loaded or used as asked."""
+
+
+class SettingError(VidparaError, ValueError):
+    """An argument has a value that makes no sense."""
+
+
+class StorageError(VidparaError):
+    """A result cannot be written."""
+
+
+class VidparaWarning(UserWarning):
+    """Work went on, but something was repaired, cut or left out."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, VidparaWarning, stacklevel=3)
+
+
+def first_few(items: Collection[object], count: int = 3) -> str:
+    """Name some of a collection for a message: ``a, b, c and 12 more``."""
+    shown = ", ".join(str(item) for item in islice(items, count))
+    return f"{shown} and {len(items) - count:,} more" if len(items) > count else shown
+
+
+def reason(error: BaseException) -> str:
+    """Give another library's error as a short phrase."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return text.strip().splitlines()[0].rstrip(".")[:200]
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise SettingError(f"{name} cannot be {value!r}. Choose from: {', '.join(map(str, choices))}.")
+
+
+def require_positive(**values: float | None) -> None:
+    """Refuse any of these settings that is given and not above zero."""
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
+            raise SettingError(f"{name} cannot be {value!r}. Give a number above zero.")

@@ -1,0 +1,66 @@
+"""Matching video ids between files that spell them differently."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from vidpara.errors import DataError, first_few
+from vidpara.jobs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
+
+T = TypeVar("T")
+
+
+def without_suffix(name: str) -> str:
+    """Drop video and feature extensions (``a.mp4.npy`` is ``a``) and keep any other dots."""
+    stem, dot, suffix = name.rpartition(".")
+    if stem and dot + suffix.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES:
+        return without_suffix(stem)
+    return unicodedata.normalize("NFC", name)
+
+
+class IdIndex:
+    """Finds an id with or without its file extension, its folders or ActivityNet's ``v_``.
+
+    The prefix is tried only after the id as it stands, because a bare YouTube id can itself begin with ``v_``.
+    """
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._whole, self._last_part = defaultdict(list), defaultdict(list)
+        for video_id in ids:
+            stem = without_suffix(video_id)
+            self._whole[stem].append(video_id)
+            self._last_part[stem.rpartition("/")[2]].append(video_id)
+
+    def find(self, video_id: str) -> str | None:
+        stem = without_suffix(video_id).replace("\\", "/")
+        parts = stem.split("/")
+        tails = [joint.join(parts[start:]) for start in range(len(parts)) for joint in ("/", "__")]
+        options = [
+            *(self._whole.get(key) for tail in tails for key in _prefixed_or_not(tail)),
+            *(self._last_part.get(key) for key in _prefixed_or_not(stem)),
+        ]
+        found = next(filter(None, options), [])
+        if len(found) > 1:
+            name = video_id.replace("\\", "/").rpartition("/")[2]
+            exact = [spelling for spelling in found if spelling.rpartition("/")[2] == name]
+            if len(exact) != 1:
+                raise DataError(f"The id {video_id} could mean any of {first_few(found)}. Give it in full.")
+            return exact[0]
+        return found[0] if found else None
+
+
+def _prefixed_or_not(stem: str) -> tuple[str, ...]:
+    return stem, f"v_{stem}", stem.removeprefix("v_")
+
+
+def respell(values: Mapping[str, T], ids: Iterable[str]) -> dict[str, T]:
+    """Key `values` by the spellings in `ids`. Keys with no match there stay as they are."""
+    index = IdIndex(ids)
+    spelled: dict[str, str] = {}
+    for key in values:
+        match = index.find(key) or key
+        if match in spelled:
+            raise DataError(f"The ids {spelled[match]} and {key} both mean the video {match}. Keep one of them.")
+        spelled[match] = key
+    return {match: values[key] for match, key in spelled.items()}

@@ -1,0 +1,116 @@
+"""Choosing a paragraph's sentences from scored candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from vidpara.errors import require_choice, require_positive
+from vidpara.records import Caption, Segment
+from vidpara.segments import covered_share
+from vidpara.text.content import content_stems
+from vidpara.text.tokens import ngrams, words
+
+
+class _Wording(NamedTuple):
+    words: tuple[str, ...]
+    trigrams: frozenset[tuple[str, ...]]
+    stems: frozenset[str] = frozenset()
+    opening: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Take the best caption, rule out those that would repeat it, and go on.
+
+    Attributes:
+        max_sentences: Stop at this many. With None the length follows the content: selection
+            ends when every caption left is ruled out.
+        blocking: What counts as a repeat. ``"trigram"`` is VPCSum's rule: any three words in
+            common. ``"content"`` skips words without content, so that "A person is" blocks
+            nothing, and also rules out paraphrases. ``"none"`` allows even exact repeats.
+        paraphrase: For ``"content"``: a caption is a paraphrase when one already chosen has
+            this share of its content words.
+        one_of_each_action: For ``"content"``: also rule out a caption that opens with the same two
+            content words as one already chosen. "Standing in a room" is then told once, whatever follows.
+        max_overlap: Rule out a caption when more than this share of its time span is told already.
+        coverage: A bonus to a caption's score, times the share of its span that is still untold.
+        widen: Stretch a chosen caption's span over the adjoining ones that say the same, up to its neighbours.
+    """
+
+    max_sentences: int | None = None
+    blocking: Literal["content", "trigram", "none"] = "content"
+    paraphrase: float = 0.75
+    one_of_each_action: bool = False
+    max_overlap: float = 1.0
+    coverage: float = 0.0
+    widen: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("blocking", self.blocking, ["content", "trigram", "none"])
+        require_positive(max_sentences=self.max_sentences, paraphrase=self.paraphrase)
+
+    def __call__(self, candidates: Sequence[Caption]) -> list[Caption]:
+        """Return the chosen captions in time order, or in the given order if any lacks times."""
+        wordings = [self._wording(candidate.text) for candidate in candidates]
+        spans = [candidate.span for candidate in candidates]
+        told = dict.fromkeys((i for i, candidate in enumerate(candidates) if candidate.text.strip()), 0.0)
+        chosen: list[int] = []
+        while told and len(chosen) != self.max_sentences:
+            best = max(told, key=lambda i: (candidates[i].score or 0.0) - self.coverage * told[i])
+            chosen.append(best)
+            told = {i: told[i] for i in told if i != best and not self._repeats(wordings[i], wordings[best])}
+            if self.coverage or self.max_overlap < 1:
+                taken = [span for i in chosen if (span := spans[i])]
+                told = {i: _told_share(spans[i], taken) for i in told}
+                told = {i: share for i, share in told.items() if share <= self.max_overlap + 1e-9}
+        picks = {i: candidates[i] for i in chosen}
+        for i in chosen if self.widen else []:
+            same = [
+                span for span, other in zip(spans, wordings, strict=True) if span and self._repeats(other, wordings[i])
+            ]
+            picks[i] = _widened(picks[i], same, [span for j in picks if j != i and (span := picks[j].span)])
+        given = [picks[i] for i in sorted(picks)]
+        return [given[i] for i in time_order(given)]
+
+    def _wording(self, text: str) -> _Wording:
+        tokens = tuple(words(text)) or (text.strip(),)
+        if self.blocking == "content":
+            stems = content_stems(text)
+            opening = tuple(stems[:2]) if self.one_of_each_action else ()
+            return _Wording(tokens, frozenset(ngrams(stems, 3)), frozenset(stems), opening)
+        return _Wording(tokens, frozenset(ngrams(tokens, 3)))
+
+    def _repeats(self, new: _Wording, old: _Wording) -> bool:
+        if self.blocking == "none":
+            return False
+        if (
+            new.words == old.words
+            or (new.opening and new.opening == old.opening)
+            or not new.trigrams.isdisjoint(old.trigrams)
+        ):
+            return True
+        return bool(new.stems) and len(new.stems & old.stems) >= self.paraphrase * len(new.stems)
+
+
+def _told_share(span: Segment | None, taken: list[Segment]) -> float:
+    return covered_share(span, taken) if span else 0.0
+
+
+def _widened(caption: Caption, same: list[Segment], others: list[Segment]) -> Caption:
+    if caption.span is None:
+        return caption
+    start, end, _ = own = caption.span
+    for span in sorted(same, key=lambda span: span.start):
+        end = max(end, span.end) if span.start <= end else end
+    for span in sorted(same, key=lambda span: -span.end):
+        start = min(start, span.start) if span.end >= start else start
+    start = max([start, *(min(other.end, own.start) for other in others if other.start < own.start)])
+    end = min([end, *(max(other.start, own.end) for other in others if other.end > own.end)])
+    return replace(caption, start=start, end=end)
+
+
+def time_order(captions: Sequence[Caption]) -> list[int]:
+    """Sort positions by start, then end. If any caption has no start, the given order stands."""
+    if any(caption.start is None for caption in captions):
+        return list(range(len(captions)))
+    return sorted(range(len(captions)), key=lambda i: (captions[i].start, captions[i].end or 0.0))

@@ -1,0 +1,34 @@
+"""The registry: pretrained models with their cards, and the classes that a saved folder may name."""
+
+from pathlib import Path
+
+_MODELS = Path(__file__).parent / "models"
+
+CLASSES = {
+    "Pipeline": "vidpara.pipeline",
+    "MemoryParagraphCaptioner": "vidpara.models",
+    "WindowProposer": "vidpara.stages",
+    "VLMCaptioner": "vidpara.stages",
+    "CaptionAgreement": "vidpara.stages",
+    "ImageTextAgreement": "vidpara.stages",
+}
+
+
+def list_pretrained() -> list[str]:
+    """List the names that ``from_pretrained`` knows."""
+    return sorted(config.parent.name for config in _MODELS.glob("*/config.json"))
+
+
+def folder(name: str) -> Path:
+    return _MODELS / name
+
+
+def card(name: str) -> str:
+    """Return a model's card, in Markdown: its data, input, scores and limits."""
+    return (folder(name) / "README.md").read_text(encoding="utf-8")
+
+
+def recipes() -> dict[str, Path]:
+    """Map the names that ``--config`` knows, such as ``activitynet/memory``, to their files."""
+    root = Path(__file__).parent / "recipes"
+    return {path.relative_to(root).with_suffix("").as_posix(): path for path in sorted(root.glob("*/*.yaml"))}
