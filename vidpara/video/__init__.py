@@ -1,0 +1,1 @@
+"""Decoding videos, and turning their frames into features."""

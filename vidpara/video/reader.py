@@ -1,0 +1,202 @@
+"""Streaming upright RGB frames out of a video file with PyAV."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from vidpara.errors import VideoError, reason, warn
+from vidpara.textfiles import PathLike
+from vidpara.video.timeline import Timed, on_timeline
+
+Image = NDArray[np.uint8]
+
+MAX_PIXELS = 2**27  # Four 8K frames.
+MAX_HOURS = 100
+SEEK_GAP = 10.0  # Seconds. Over less than this, decoding on is about as quick as seeking.
+_INDEXED = {"mp4", "matroska"}  # Seeking overshoots or fails in the others.
+_BROADCAST = {"mpegts", "mpeg"}  # Their clocks may leap, so their lengths are guesses.
+_TEXT = {"tty", "bin", "concat", "hls", "dash"}  # FFmpeg would draw these, or open the files they list.
+_TOLERANCE = 1e-6
+
+
+class Frame(NamedTuple):
+    time: float
+    image: Image  # (height, width, 3)
+
+
+class VideoReader:
+    """Reads frames as a player shows them: upright, with square pixels, timed from the first picture.
+
+    Args:
+        max_side: Shrink frames so that neither side is longer.
+
+    Attributes:
+        duration: The end of the last frame, once `sample` has run to the end. Headers often lack it, or lie.
+    """
+
+    def __init__(self, path: PathLike, max_side: int | None = None) -> None:
+        self.path, self.max_side = Path(path), max_side
+        self.duration = 0.0
+        self._size: tuple[int, int] | None = None
+        self._damaged = False
+        with self._open() as (container, stream):
+            self._formats = set(container.format.name.split(","))
+            self.declared_duration = None if self._formats & _BROADCAST else _declared_duration(container, stream)
+            self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+
+    def sample(self, step: float) -> Iterator[Frame]:
+        """Yield the frame on show in the middle of every `step` seconds, and always at least one."""
+        sampled = False
+        with self._open() as (container, stream):
+            times = ((index + 0.5) * step for index in count())
+            for time, shown in _on_show(self._timed(container, stream), times):
+                if time >= self.duration - _TOLERANCE:  # The decoder runs a frame ahead, so this is the end.
+                    break
+                sampled = True
+                yield Frame(time, self._upright(shown.frame))
+        duration = self.duration
+        if not sampled:
+            yield Frame(duration / 2, self.frames_at([duration / 2])[0])
+            self.duration = duration
+        if duration < (self.declared_duration or 0) - 1:
+            warn(
+                f"{self.path}: only {self.duration:.1f} s of {self.declared_duration:.1f} s can be decoded, "
+                "and only that part is used. Copy or download the file again."
+            )
+        elif self._damaged:
+            warn(f"{self.path}: some frames are damaged and were passed over. Copy or download the file again.")
+
+    def frames_at(self, times: Iterable[float]) -> list[Image]:
+        """Return the frame on show at each time. Past the end that is the last frame."""
+        times = list(times)
+        pending = sorted(set(times))
+        found = dict(self._seek(pending)) if self._formats & _INDEXED else {}
+        if pending := [time for time in pending if time not in found]:
+            with self._open() as (container, stream):
+                frames = _on_show(self._timed(container, stream), pending)
+                found |= {time: self._upright(shown.frame) for time, shown in frames}
+        return [found[time] for time in times]
+
+    def _seek(self, times: list[float]) -> Iterator[tuple[float, Image]]:
+        """Jump to each group of nearby times, giving up at the first jump that lands too late."""
+        groups = np.split(times, np.flatnonzero(np.diff(times) > SEEK_GAP) + 1) if times else []
+        with self._open() as (container, stream):
+            first = next(self._decode(container, stream), None)
+            if first is None or first.pts is None or stream.time_base is None:
+                return
+            self._upright(first)  # The first frame fixes the size.
+            for group in groups:
+                try:
+                    container.seek(first.pts + int(group[0] / stream.time_base), stream=stream)
+                    for time, shown in _on_show(self._timed(container, stream, first.time), group.tolist()):
+                        if shown.start > time + _TOLERANCE:
+                            return
+                        yield time, self._upright(shown.frame)
+                except (av.FFmpegError, VideoError):
+                    return
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+        with _open_container(self.path) as container:
+            stream = _picture_stream(container, self.path)
+            stream.thread_type = "AUTO"
+            yield container, stream
+
+    def _decode(self, container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+        try:
+            for packet in container.demux(stream):
+                if packet.is_corrupt and not self._formats & _BROADCAST:
+                    self._damaged = True  # Decoding it would lose the good frames still in other threads.
+                    continue
+                try:
+                    yield from packet.decode()
+                except av.FFmpegError:
+                    self._damaged = True
+        except av.FFmpegError:
+            self._damaged = True
+
+    def _timed(self, container: InputContainer, stream: av.VideoStream, origin: float | None = None) -> Iterator[Timed]:
+        frame_length = float(1 / (stream.guessed_rate or stream.average_rate or 25))
+        max_gap = 10.0 if self._formats & _BROADCAST else math.inf
+        reordered, timed = bool(stream.codec_context.has_b_frames), None
+        for timed in on_timeline(self._decode(container, stream), frame_length, max_gap, reordered, origin):
+            if timed.end > MAX_HOURS * 3600:
+                raise VideoError(f"{self.path}: runs past the limit of {MAX_HOURS} hours. Cut it into parts.")
+            self.duration = timed.end
+            yield timed
+        if timed is None:
+            raise VideoError(f"{self.path}: no frame of it can be decoded. Copy it again, or convert it to H.264.")
+
+    def _upright(self, frame: av.VideoFrame) -> Image:
+        if self._size is None:  # One size throughout, though the stream's may change.
+            width, height = frame.width * self._pixel_aspect, frame.height
+            scale = min(1.0, (self.max_side or math.inf) / max(width, height))
+            self._size = max(round(width * scale), 1), max(round(height * scale), 1)
+        image = frame.to_ndarray(width=self._size[0], height=self._size[1], format="rgb24", interpolation="BICUBIC")
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+            image = np.rot90(image[::-1] if a * d < b * c else image, round(frame.rotation / 90))
+        return np.ascontiguousarray(image, np.uint8)
+
+
+def _on_show(frames: Iterator[Timed], times: Iterable[float]) -> Iterator[tuple[float, Timed]]:
+    """Pair each of some rising times with the last frame that starts at or before it."""
+    shown = next(frames)
+    upcoming = next(frames, None)
+    for time in times:
+        while upcoming is not None and upcoming.start <= time + _TOLERANCE:
+            shown, upcoming = upcoming, next(frames, None)
+        yield time, shown
+
+
+def _open_container(path: Path) -> InputContainer:
+    if not path.is_file():
+        cause = "a folder, not a video file" if path.is_dir() else "no such file"
+        raise VideoError(f"{path}: {cause}. Check the path.")
+    if path.stat().st_size == 0:
+        raise VideoError(f"{path}: the file is empty. Copy or download it again.")
+    try:
+        # An absolute path is never taken for a protocol, whatever colons it holds.
+        return av.open(str(path.absolute()), options={"protocol_whitelist": "file"}, metadata_errors="replace")
+    except OSError as error:
+        raise VideoError(f"{path}: cannot be opened ({reason(error)}). Check the file.") from None
+    except av.FFmpegError:
+        with path.open("rb") as file:
+            is_mp4 = file.read(8)[4:] == b"ftyp"
+        cause = "cut off before its index" if is_mp4 else "not a video"
+        raise VideoError(f"{path}: {cause}. Copy or download the whole video again.") from None
+
+
+def _picture_stream(container: InputContainer, path: Path) -> av.VideoStream:
+    streams = container.streams
+    moving = [stream for stream in streams.video if not stream.disposition & av.stream.Disposition.attached_pic]
+    if container.format.name in _TEXT or not (streams.video or streams.audio):
+        raise VideoError(f"{path}: not a video. Give a video file.")
+    if not moving:
+        raise VideoError(f"{path}: no video, only {'cover art' if streams.video else 'audio'}. Give a video file.")
+    stream = moving[0]
+    if stream.codec_context is None:
+        raise VideoError(f"{path}: there is no decoder for its video. Convert it to H.264.")
+    if stream.width * stream.height > MAX_PIXELS:
+        raise VideoError(f"{path}: frames of {stream.width}×{stream.height} are over the limit. Scale it down.")
+    return stream
+
+
+def _declared_duration(container: InputContainer, stream: av.VideoStream) -> float | None:
+    """Read the length that the header gives for the pictures. The container's may be the audio's."""
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    start = float((stream.start_time or 0) * (stream.time_base or 0))
+    try:
+        hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))  # Matroska's tag.
+    except (KeyError, ValueError):
+        return container.duration / av.time_base - start if container.duration and len(container.streams) == 1 else None
+    return hours * 3600 + minutes * 60 + seconds - start
