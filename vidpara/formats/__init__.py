@@ -1,0 +1,1 @@
+"""Reading captions, annotations and tables as people and other programs save them."""

@@ -1,0 +1,62 @@
+"""Single values as people write them: times, and the many names of a column."""
+
+import datetime
+import math
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+from vidpara.errors import DataError
+
+NAMES = {
+    "video": "video video_id id video_name vid file filename file_name path video_path clip clip_id name",
+    "sentence": "sentence caption text description paragraph sentences captions",
+    "start": "start start_time begin from start_s start_sec start_seconds",
+    "end": "end end_time stop to end_s end_sec end_seconds",
+    "span": "timestamp timestamps segment",
+    "duration": "duration video_duration",
+}
+_CLOCK = re.compile(r"(?:(\d+):(?=\d+:))?(?:(\d+):)?(\d+(?:[.,]\d*)?)")
+
+
+@lru_cache(maxsize=1024)
+def plain_name(name: object) -> str:
+    """Make ``Start Time (s)``, ``startTime`` and ``start_time`` equal."""
+    return re.sub(r"\(.*\)|[\W_]", "", str(name)).casefold()
+
+
+def find_field(field: str, names: Iterable[Any]) -> Any:
+    """Return which of `names` stands for one of the fields in `NAMES`, or None."""
+    given = {plain_name(name): name for name in names}
+    return next((given[known] for known in map(plain_name, NAMES[field].split()) if known in given), None)
+
+
+def seconds(value: Any, where: str) -> float | None:
+    """Read ``83.5``, ``"83,5"``, ``"1:23.5"`` or ``"00:01:23,500"``. A blank is None."""
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    text = "" if value is None else str(value).strip()
+    if not text:
+        return None
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, rest = (float((part or "0").replace(",", ".")) for part in clock.groups())
+        time = hours * 3600 + minutes * 60 + rest
+    else:
+        try:
+            time = float(text.removesuffix("s").replace(",", "."))
+        except ValueError:
+            time = math.nan
+    if not math.isfinite(time):
+        raise DataError(f"{where}: {text[:40]!r} is not a time. Write seconds, such as 83.5, or 1:23.5.")
+    return time
+
+
+def span(start: Any, end: Any, where: str) -> tuple[float, float] | tuple[None, None]:
+    """Read a start and an end, which come together or not at all."""
+    first, last = seconds(start, where), seconds(end, where)
+    if first is None and last is None:
+        return None, None
+    if first is None or last is None:
+        raise DataError(f"{where}: only one of start and end is given. Give both, or neither.")
+    return first, last

@@ -1,0 +1,6 @@
+"""Paragraph metrics as ``torchmetrics`` classes, and whole evaluations. Scores are ×100, as papers print them."""
+
+from vidpara.metrics.evaluation import Evaluation, evaluate
+from vidpara.metrics.paragraph import Bleu, Cider, Diversity, Meteor, ParagraphMetric, Repetition, RougeL
+
+__all__ = ["Bleu", "Cider", "Diversity", "Evaluation", "Meteor", "ParagraphMetric", "Repetition", "RougeL", "evaluate"]

@@ -1,0 +1,158 @@
+"""Accuracy and diversity of paragraphs.
+
+Each metric is a row of statistics for every video, and a formula over their sum. The score of one
+video, of a corpus and of a bootstrap sample are then the same formula over different sums.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vidpara.errors import DataError, require_choice
+from vidpara.metrics import meteor
+from vidpara.metrics.gathering import PerVideoMetric
+from vidpara.metrics.protocols import PROTOCOLS, Text, joined, sentence_words
+from vidpara.text.cider import CiderScorer
+from vidpara.text.tokens import ngrams
+
+Array = NDArray[np.float64]
+
+
+class Scored(NamedTuple):
+    """One video's prediction, which is None if there was none, and its references."""
+
+    prediction: Text | None
+    references: Sequence[Text]
+
+
+class ParagraphMetric(PerVideoMetric):
+    """The base of the paragraph metrics.
+
+    Args:
+        protocol: ``"letters"`` keeps a-z alone (Lei et al.). ``"tokens"`` keeps every script, full
+            stops and commas (Song et al.).
+    """
+
+    higher_is_better = True
+
+    def __init__(self, protocol: str = "letters", **options: Any) -> None:
+        super().__init__(**options)
+        require_choice("protocol", protocol, PROTOCOLS)
+        self.protocol = protocol
+
+    def update(self, predictions: Sequence[Text], references: Sequence[Sequence[Text]], ids: Sequence[str]) -> None:
+        """Add videos: for each, a paragraph, a list of reference paragraphs and an id."""
+        for video_id, prediction, texts in zip(ids, predictions, references, strict=True):
+            self.record(video_id, Scored(prediction, [texts] if isinstance(texts, str) else texts))
+
+    def compute(self) -> Tensor:
+        videos = [Scored(*record) for record in self.records().values()]
+        if not videos:
+            raise DataError(f"{type(self).__name__} has no videos to score. Call update first.")
+        return torch.tensor(float(self.pool(self.statistics(videos).sum(0))), device=self.device)
+
+    @abstractmethod
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        """Return ``(videos, statistics)``."""
+
+    def pool(self, totals: Array) -> Array:
+        """Score ``(..., statistics)`` sums. By default they are a value and a count, and this is the mean."""
+        return 100 * totals[..., 0] / totals[..., 1].clip(1)
+
+    def _tokens(self, videos: Sequence[Scored]) -> list[tuple[list[str], list[list[str]]]]:
+        split = PROTOCOLS[self.protocol]
+        return [(split(joined(text or "")), [split(joined(r)) for r in references]) for text, references in videos]
+
+    def _strings(self, videos: Sequence[Scored]) -> list[tuple[str, list[str]]]:
+        return [(" ".join(text), [" ".join(r) for r in references]) for text, references in self._tokens(videos)]
+
+
+class Bleu(ParagraphMetric):
+    """Corpus BLEU@4, from pycocoevalcap's counts."""
+
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
+
+        counts = [cook_test(text, cook_refs(references), eff="closest") for text, references in self._strings(videos)]
+        return np.array([[c["testlen"], c["reflen"], *c["correct"], *c["guess"]] for c in counts], float)
+
+    def pool(self, totals: Array) -> Array:
+        tiny, small = 1e-15, 1e-9  # pycocoevalcap's guards against zero.
+        precisions = (totals[..., 2:6] + tiny) / (totals[..., 6:] + small)
+        brevity = np.exp(np.minimum(1 - (totals[..., 1] + small) / (totals[..., 0] + tiny), 0))
+        return 100 * brevity * precisions.prod(-1) ** 0.25
+
+
+class Meteor(ParagraphMetric):
+    """METEOR 1.5, from the jar in pycocoevalcap. It needs Java."""
+
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        return meteor.statistics(self._strings(videos))
+
+    def pool(self, totals: Array) -> Array:
+        return 100 * meteor.score(totals)
+
+
+class RougeL(ParagraphMetric):
+    """pycocoevalcap's ROUGE-L."""
+
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        from pycocoevalcap.rouge.rouge import Rouge
+
+        score = Rouge().calc_score  # It would count two empty texts as a perfect match.
+        return np.array([[score([text], refs) if text else 0, 1] for text, refs in self._strings(videos)], float)
+
+
+class Cider(ParagraphMetric):
+    """CIDEr-D, with document frequencies from the videos scored. It needs neither Java nor pycocoevalcap."""
+
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        tokens = self._tokens(videos)
+        scorer = CiderScorer(references for _, references in tokens)
+        return np.array([[scorer(text, references), 1] for text, references in tokens], float)
+
+
+class _NgramMetric(ParagraphMetric):
+    """A mean, over predicted videos, of a ratio of n-gram counts. References play no part."""
+
+    def __init__(self, n: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.n = n
+
+    def statistics(self, videos: Sequence[Scored]) -> Array:
+        rows = []
+        for text, _ in videos:
+            sentences = sentence_words(text or "")
+            grams = [gram for sentence in sentences for gram in ngrams(sentence, self.n)]
+            rows.append([self._ratio(len(set(grams)), len(grams), sum(map(len, sentences))), text is not None])
+        return np.array(rows, float)
+
+    @abstractmethod
+    def _ratio(self, distinct: int, occurrences: int, words: int) -> float: ...
+
+
+class Diversity(_NgramMetric):
+    """Div@n: distinct n-grams over words."""
+
+    def __init__(self, n: int = 1, **options: Any) -> None:
+        super().__init__(n, **options)
+
+    def _ratio(self, distinct: int, occurrences: int, words: int) -> float:
+        return distinct / max(words, 1)
+
+
+class Repetition(_NgramMetric):
+    """Rep@n: repeated n-gram occurrences over all n-gram occurrences."""
+
+    higher_is_better = False
+
+    def __init__(self, n: int = 4, **options: Any) -> None:
+        super().__init__(n, **options)
+
+    def _ratio(self, distinct: int, occurrences: int, words: int) -> float:
+        return (occurrences - distinct) / max(occurrences, 1)
