@@ -1,0 +1,17 @@
+"""Data sets as LightningDataModules. They yield features, times and strings, and know no model."""
+
+from vidpara.data.datasets import ActivityNetDataModule, CharadesDataModule, YouCookIIDataModule
+from vidpara.data.examples import Batch, Event, Example
+from vidpara.data.module import ParagraphDataModule
+from vidpara.data.own import VideoTextDataModule
+
+__all__ = [
+    "ActivityNetDataModule",
+    "Batch",
+    "CharadesDataModule",
+    "Event",
+    "Example",
+    "ParagraphDataModule",
+    "VideoTextDataModule",
+    "YouCookIIDataModule",
+]

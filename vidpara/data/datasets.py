@@ -1,0 +1,197 @@
+"""ActivityNet Captions, YouCookII and Charades, from their annotation files as downloaded."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from pathlib import Path
+from typing import Literal, Unpack
+
+from vidpara.data.examples import Event, Example, Splits, example_of, hold_out
+from vidpara.data.module import DataOptions, ParagraphDataModule
+from vidpara.errors import DataError, first_few, require_choice, warn
+from vidpara.formats.captions import read_entries
+from vidpara.formats.fields import seconds
+from vidpara.formats.id_lists import read_ids
+from vidpara.formats.tables import Columns, read_table
+from vidpara.records import Caption
+from vidpara.text.ids import IdIndex
+from vidpara.textfiles import PathLike, read_json, read_lines
+
+
+class _OfficialDataModule(ParagraphDataModule, ABC):
+    """A published data set.
+
+    Args:
+        annotations: The folder of its annotation files.
+        split_lists: Files of ids, by split name, to use in place of the standard splits.
+        val: Where there is no validation split, the share of training videos held out as one.
+    """
+
+    annotations: Path
+
+    def __init__(
+        self,
+        annotations: PathLike,
+        features: PathLike | None = None,
+        *,
+        split_lists: dict[str, PathLike] | None = None,
+        val: float = 0.1,
+        **options: Unpack[DataOptions],
+    ) -> None:
+        super().__init__(features, **options)
+        self.annotations, self.split_lists, self.val = Path(annotations).expanduser(), split_lists or {}, val
+        for name in self.split_lists:
+            require_choice("A key of split_lists", name, ["train", "val", "test"])
+
+    @abstractmethod
+    def read_official(self) -> Splits:
+        """Read the standard splits. Videos in none of them may go under any other name."""
+
+    def read_splits(self) -> Splits:
+        splits = self.read_official()
+        everything = {example.id: example for examples in splits.values() for example in examples}
+        own = {name: _listed(path, everything) for name, path in self.split_lists.items()}
+        taken = {example.id for examples in own.values() for example in examples}
+        splits = {name: [e for e in examples if e.id not in taken] for name, examples in splits.items()} | own
+        if not splits.get("val"):
+            splits["train"], splits["val"] = hold_out(splits["train"], self.val, self.seed)
+        return splits
+
+    def _present(self, *names: str) -> list[Path]:
+        return [path for name in names if (path := self.annotations / name).is_file()]
+
+    def _required(self, *names: str) -> Path:
+        if not (found := self._present(*names)):
+            raise DataError(f"{self.annotations}: there is no {names[0]} in it. Give the folder of the annotations.")
+        return found[0]
+
+
+class ActivityNetDataModule(_OfficialDataModule):
+    """ActivityNet Captions: ``train.json``, and ae-val and ae-test with both references.
+
+    Those are ``anet_entities_{val,test}_{1,2}.json``. With only the original ``val_1.json`` and
+    ``val_2.json``, they are the test split, and validation is cut from training.
+    """
+
+    def read_official(self) -> Splits:
+        splits = {"train": _read_annotations([self._required("train.json")])}
+        for name in ("val", "test"):
+            splits[name] = _read_annotations(self._present(*(f"anet_entities_{name}_{n}.json" for n in (1, 2))))
+        if not splits["val"] and not splits["test"]:
+            splits["test"] = _read_annotations([self._required("val_1.json"), *self._present("val_2.json")])
+            warn(f"{self.annotations}: no anet_entities files, so the test split is all of val_1, not ae-test.")
+        return splits
+
+
+class YouCookIIDataModule(_OfficialDataModule):
+    """YouCookII. Its official validation videos, on which papers report, are the test split."""
+
+    def read_official(self) -> Splits:
+        path = self._required(
+            "youcookii_annotations_trainval.json", "yc2_annotations_trainval.json", "yc2_train_anet_format.json"
+        )
+        examples = _read_annotations([path])
+        if "anet_format" in path.name:
+            return {"train": examples, "test": _read_annotations([self._required("yc2_val_anet_format.json")])}
+        subsets = {video: record.get("subset") for video, record in read_json(path).get("database", {}).items()}
+        return {
+            name: [example for example in examples if subsets.get(example.id) == subset]
+            for name, subset in [("train", "training"), ("test", "validation")]
+        }
+
+
+class CharadesDataModule(_OfficialDataModule):
+    """Charades: ``Charades_v1_{train,test}.csv``.
+
+    Song et al.'s ``ref_paragraphs.json``, ``trn.npy`` and ``tst.npy`` give the paragraphs and the
+    splits if they are there, and the CSV files if not.
+
+    Args:
+        events: ``"sta"`` takes timed sentences from ``charades_sta_{train,test}.txt``. ``"actions"``
+            takes the CSV's action times, named by ``Charades_v1_classes.txt`` if it is there.
+            ``"auto"`` is ``"sta"`` if its files are there, and otherwise no events.
+    """
+
+    def __init__(
+        self,
+        annotations: PathLike,
+        features: PathLike | None = None,
+        *,
+        events: Literal["auto", "sta", "actions"] = "auto",
+        split_lists: dict[str, PathLike] | None = None,
+        val: float = 0.1,
+        **options: Unpack[DataOptions],
+    ) -> None:
+        super().__init__(annotations, features, split_lists=split_lists, val=val, **options)
+        require_choice("events", events, ["auto", "sta", "actions"])
+        self.events = events
+
+    def read_official(self) -> Splits:
+        columns = Columns([], ["video", "sentence", "duration", "actions"], _CHARADES_COLUMNS)
+        tables = {name: read_table(self._required(f"Charades_v1_{name}.csv"), columns) for name in ("train", "test")}
+        song = {k: v for path in self._present("ref_paragraphs.json") for k, v in read_entries(path).items()}
+        timed, classes = self._sta_events(), self._class_names()
+        splits: Splits = {name: [] for name in tables}
+        for name, rows in tables.items():
+            for where, row in rows:
+                video = row["video"].strip()
+                texts = song[video].captions if video in song else map(Caption, row["sentence"].split(";"))
+                if paragraphs := [[text] for text in texts if text.sentence]:
+                    example = example_of(video, paragraphs, seconds(row["duration"], where))
+                    events = _actions(row["actions"], classes, where) if self.events == "actions" else timed[video]
+                    splits[name].append(example._replace(events=tuple(events)))
+        if len(lists := self._present("trn.npy", "tst.npy")) < 2:
+            return splits
+        everything = {example.id: example for examples in splits.values() for example in examples}
+        train, test = (_listed(path, everything) for path in lists)
+        return {"train": train, "test": test, "all": list(everything.values())}
+
+    def _sta_events(self) -> dict[str, list[Event]]:
+        names = ["charades_sta_train.txt", "charades_sta_test.txt"]
+        if self.events == "sta":
+            self._required(*names)
+        events = defaultdict(list)
+        for path in self._present(*names):
+            for line in read_lines(path):
+                times, _, text = line.partition("##")
+                video, start, end = _three_fields(times, str(path))
+                events[video].append(Event(" ".join(text.split()), start, end))
+        return events
+
+    def _class_names(self) -> dict[str, str]:
+        lines = [line for path in self._present("Charades_v1_classes.txt") for line in read_lines(path)]
+        return {code: name for code, _, name in (line.partition(" ") for line in lines)}
+
+
+_CHARADES_COLUMNS = {"video": "id", "sentence": "descriptions", "duration": "length", "actions": "actions"}
+
+
+def _actions(cell: str, names: dict[str, str], where: str) -> list[Event]:
+    actions = [_three_fields(action, where) for action in cell.split(";") if action.strip()]
+    return [Event(names.get(code, ""), start, end) for code, start, end in actions]
+
+
+def _three_fields(text: str, where: str) -> tuple[str, float, float]:
+    match text.split():
+        case [name, start, end]:
+            return name, seconds(start, where) or 0.0, seconds(end, where) or 0.0
+    raise DataError(f"{where}: {text[:60]!r} is not 'name start end'. Download the file again.")
+
+
+def _read_annotations(paths: list[Path]) -> list[Example]:
+    """Read files that each give one reference for a video."""
+    by_video = defaultdict(list)
+    for path in paths:
+        for video, entry in read_entries(path).items():
+            by_video[video].append(entry)
+    try:
+        return [example_of(video, [e.captions for e in found], found[0].duration) for video, found in by_video.items()]
+    except DataError as error:
+        raise DataError(f"{paths[0]}: {error}") from None
+
+
+def _listed(path: PathLike, examples: dict[str, Example]) -> list[Example]:
+    index = IdIndex(examples)
+    found = {video: index.find(video) for video in read_ids(path)}
+    if unknown := [video for video, match in found.items() if match is None]:
+        raise DataError(f"{path}: {len(unknown):,} ids have no annotations ({first_few(unknown)}). Check the list.")
+    return [examples[match] for match in dict.fromkeys(found.values()) if match]
