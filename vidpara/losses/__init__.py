@@ -1,0 +1,1 @@
+"""Losses in plain PyTorch: tensors in, a scalar out."""

@@ -1,0 +1,302 @@
+"""Song, Chen and Jin, "Towards Diverse Paragraph Captioning for Untrimmed Videos" (CVPR 2021)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, overload
+
+import torch
+from torch import Tensor, nn
+
+from vidpara.data import Batch, ParagraphDataModule
+from vidpara.data.examples import pad_rows
+from vidpara.errors import SettingError, require_choice, require_positive
+from vidpara.losses.keyframes import reconstruction_loss, sparsity_loss, triplet_loss
+from vidpara.losses.language import policy_loss, token_loss
+from vidpara.metrics.retrieval import retrieval_scores
+from vidpara.models.alignment import timed_paragraph
+from vidpara.models.base import inference, is_many, without_dropout
+from vidpara.models.captioning import CaptioningModule
+from vidpara.models.schedules import warmup_then
+from vidpara.models.wording import Search, shifted, token_tensor, unpadded
+from vidpara.nn.joint_embedding import JointEmbedding
+from vidpara.nn.keyframe_encoder import Clips, KeyframeEncoder
+from vidpara.nn.layers import Standardize
+from vidpara.nn.memory_decoder import DecoderRun, MemoryDecoder
+from vidpara.nn.search import decode
+from vidpara.nn.video_memory import VideoMemory
+from vidpara.records import Paragraph
+from vidpara.segments import spread
+from vidpara.text.vocabulary import PAD
+from vidpara.video.source import Video, VideoLike
+
+POLICY_WEIGHT, LIKELIHOOD_WEIGHT = 2.0, 0.1  # The mix that the authors' release fine-tunes with.
+
+
+class MemoryParagraphCaptioner(CaptioningModule):
+    """Writes a whole paragraph in one pass, with no event detection. The defaults are the paper's.
+
+    Args:
+        features: The `FeatureSpec` of its input, as a dict.
+        max_clips: A longer video is sampled evenly.
+        max_words: The longest paragraph, in tokens.
+        min_count: How often a word must occur for `for_data` to put it in the vocabulary.
+        feature_dropout: Dropout on the features themselves, which helps on small data sets.
+        exposure, decay: The two memory operations (Eq. 11-17 and 18-21).
+        start_window: S of Eq. 12: a number of clips or, below 1, a fraction of them.
+        history: W of Eq. 9.
+        keyframes: Which clips the decoder sees: the ``"learned"`` keyframes, a ``"uniform"`` sample, or ``"all"``.
+        keyframe_ratio: δ, the share of clips kept.
+        reconstruction_weight, sparsity_weight: λ₁ and λ₂ of Eq. 25.
+        embedding_width: That of the joint embedding behind the reconstruction loss. Unless the
+            ``"embedding"`` objective has pretrained it, it is trained alongside the captioner.
+        objective: What ``fit`` trains: the joint ``"embedding"``, the ``"likelihood"`` (Eq. 25) or,
+            from a trained model, ``"reinforce"`` (Eq. 23).
+        unlikelihood: Whether to penalise the words already written (Eq. 22).
+        diversity_weight: β of Eq. 23.
+        learning_rate: The peak, which `schedule` reaches after `warmup_steps`.
+        beams, block_ngrams: The search that validation, tests and pipelines use. See `generate`.
+        frozen: Names of parts that do not train, such as ``"encoder"``.
+    """
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "small": {
+            "width": 128,
+            "heads": 4,
+            "encoder_layers": 1,
+            "decoder_layers": 2,
+            "feedforward": 256,
+            "dropout": 0.1,
+            "feature_dropout": 0.3,
+            "start_window": 1 / 3,
+            "history": 10,
+            "keyframes": "all",
+            "embedding_width": 64,
+            "learning_rate": 3e-3,
+            "warmup_steps": 200,
+            "schedule": "cosine",
+            "weight_decay": 0.05,
+        },
+    }
+    gradient_norm = 2.0
+    input_layers = ("standardize", "project", "embedding.video", "embedding_pretrained")
+
+    def __init__(
+        self,
+        features: dict[str, Any],
+        vocabulary: list[str],
+        *,
+        max_clips: int = 150,
+        max_words: int = 150,
+        min_count: int = 1,
+        width: int = 512,
+        heads: int = 8,
+        encoder_layers: int = 3,
+        decoder_layers: int = 3,
+        feedforward: int = 2048,
+        dropout: float = 0.2,
+        feature_dropout: float = 0.0,
+        exposure: bool = True,
+        decay: bool = True,
+        start_window: float = 50,
+        history: int = 20,
+        keyframes: Literal["learned", "uniform", "all"] = "learned",
+        keyframe_ratio: float = 0.5,
+        reconstruction_weight: float = 0.5,
+        sparsity_weight: float = 0.5,
+        embedding_width: int = 512,
+        objective: Literal["embedding", "likelihood", "reinforce"] = "likelihood",
+        unlikelihood: bool = True,
+        label_smoothing: float = 0.1,
+        diversity_weight: float = 0.3,
+        learning_rate: float = 4.94e-4,  # (512 × 8000)^-0.5
+        warmup_steps: int = 8000,
+        schedule: Literal["inverse_sqrt", "cosine", "linear", "constant"] = "inverse_sqrt",
+        weight_decay: float = 0.0,
+        beams: int = 1,
+        block_ngrams: int = 0,
+        frozen: Sequence[str] = (),
+    ) -> None:
+        super().__init__(vocabulary)
+        self.save_hyperparameters(logger=False)
+        require_choice("keyframes", keyframes, ["learned", "uniform", "all"])
+        require_choice("objective", objective, ["embedding", "likelihood", "reinforce"])
+        require_positive(max_clips=max_clips, max_words=max_words, start_window=start_window, history=history)
+        if not 0 < keyframe_ratio <= 1 or width % heads:
+            raise SettingError("keyframe_ratio must lie in (0, 1], and heads must divide width. Change them so.")
+        words, gated = len(self.vocabulary), keyframes == "learned"
+        self.standardize = Standardize(features["width"])
+        self.feature_dropout = nn.Dropout(feature_dropout)
+        self.project = nn.Linear(features["width"], width)
+        self.encoder = KeyframeEncoder(width, heads, encoder_layers, feedforward, dropout, gated)
+        memory = VideoMemory(width, exposure, decay, start_window, history) if exposure or decay else None
+        self.decoder = MemoryDecoder(words, width, heads, decoder_layers, feedforward, dropout, memory)
+        reconstructs = gated and reconstruction_weight > 0
+        self.embedding = JointEmbedding(features["width"], words, embedding_width) if reconstructs else None
+        self.register_buffer("embedding_pretrained", torch.tensor(False))
+        if objective == "embedding":
+            if not reconstructs:
+                raise SettingError(
+                    "Only learned keyframes with a reconstruction_weight use the joint embedding. Set those."
+                )
+            self.monitor = "val/recall"
+
+    @classmethod
+    def texts_of(cls, data: ParagraphDataModule) -> list[list[str]]:
+        return [list(example.references) for example in data.examples("train")]
+
+    @classmethod
+    def clip_counts(cls, data: ParagraphDataModule) -> list[int]:
+        return list(data.survey.rows.values())
+
+    @overload
+    def generate(self, videos: list[Any], **search: Any) -> list[Paragraph]: ...
+    @overload
+    def generate(self, videos: VideoLike, **search: Any) -> Paragraph: ...
+    def generate(self, videos: Any, *, batch_size: int = 32, **search: Any) -> Paragraph | list[Paragraph]:
+        """Describe a video file, a feature file or a ``(rows, width)`` array, or each of a list of them.
+
+        Keyword Args:
+            beams: Above 1, use beam search.
+            temperature: Above 0, sample. `seed` makes the sample repeatable.
+            block_ngrams: Above 0, never write the same run of so many tokens twice.
+        """
+        if not is_many(videos):
+            return self.generate([videos], **search)[0]
+        batches = (
+            [self.open(video) for video in videos[i : i + batch_size]] for i in range(0, len(videos), batch_size)
+        )
+        return [paragraph for batch in batches for paragraph in self._describe(batch, self.search(**search))]
+
+    def encode(self, features: Tensor, mask: Tensor, select: bool = False) -> Clips:
+        """Encode ``(batch, clips, features)``. Keyframes are weighted softly, or with `select` picked out."""
+        clips = self.encoder(self.project(self.feature_dropout(self.standardize(features))), mask)
+        if self.settings.keyframes == "uniform":
+            return clips.evenly(self.settings.keyframe_ratio)
+        return (
+            clips.keyframes(self.settings.keyframe_ratio) if select and self.settings.keyframes == "learned" else clips
+        )
+
+    def forward(self, clips: Clips, targets: Tensor) -> Tensor:
+        """Return the ``(batch, words, vocabulary)`` logits of ``(batch, words)`` targets."""
+        return self.decoder.logits(self.decoder(shifted(targets), clips.vectors, clips.mask))
+
+    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
+        features, mask, targets = self._tensors(batch)
+        if self.settings.objective == "embedding":
+            self.get_buffer("embedding_pretrained").fill_(True)
+            return self.log_losses(batch, self._triplet_loss(batch, features, mask, targets))
+        if self.settings.objective == "reinforce":
+            with without_dropout(self):  # The policy that is updated must be the one that was sampled.
+                return self._self_critical_step(batch, self.encode(features, mask), targets)
+        clips = self.encode(features, mask)
+        losses = {"words": self._token_loss(self(clips, targets), targets)}
+        if self.settings.keyframes == "learned":
+            sparsity = sparsity_loss(clips.scores, mask, self.settings.keyframe_ratio)
+            losses["sparsity"] = self.settings.sparsity_weight * sparsity
+        if self.embedding is not None:
+            whole, embed = self.standardize(features), self.embedding.video.fixed
+            distance = reconstruction_loss(embed(whole * clips.scores[..., None], mask), embed(whole, mask))
+            losses["reconstruction"] = self.settings.reconstruction_weight * distance
+            if self.embedding.words.weight.requires_grad:
+                losses["triplet"] = self._triplet_loss(batch, features, mask, targets)
+        return self.log_losses(batch, torch.stack(list(losses.values())).sum(), **losses)  # Eq. 25
+
+    def predict_step(self, batch: Batch, index: int = 0) -> list[Any]:
+        if self.settings.objective == "embedding":
+            return torch.stack(self._embed(*self._tensors(batch)), 1).tolist()
+        return self._describe(batch.videos, self.search())
+
+    def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
+        if self.settings.objective == "embedding":
+            return retrieval_scores(*torch.tensor([result["output"] for result in results.values()]).unbind(1))
+        return super().scores(results, final)
+
+    def configure_optimizers(self) -> Any:
+        settings = self.settings
+        schedule = warmup_then(settings.schedule, settings.warmup_steps, self.total_steps)
+        groups = self.decaying_matrices(settings.weight_decay)
+        return self.adam(
+            settings.learning_rate, schedule, groups, betas=(0.9, 0.98), eps=1e-9, decoupled_weight_decay=True
+        )
+
+    def fine_tuning_settings(self, same_features: bool) -> dict[str, Any]:
+        return {"objective": "likelihood", "schedule": "cosine", "warmup_steps": 200}
+
+    def idle_parts(self) -> list[nn.Module]:
+        if self.settings.objective == "embedding":
+            return [self.project, self.encoder, self.decoder]
+        fixed = self.settings.objective == "reinforce" or bool(self.embedding_pretrained)
+        return [self.embedding] if self.embedding is not None and fixed else []
+
+    @inference
+    def _describe(self, videos: Sequence[Video], search: Search) -> list[Paragraph]:
+        rows = [spread(len(video.features.rows), self.settings.max_clips) for video in videos]
+        features, mask = pad_rows(
+            [torch.from_numpy(v.features.rows[kept]) for v, kept in zip(videos, rows, strict=True)]
+        )
+        clips = self.encode(features.to(self.project.weight), mask.to(self.device), select=True)
+        everything = torch.arange(len(videos), device=self.device)
+        tokens, attention = search(lambda rows: self._start(clips.take(rows)), everything, self.settings.max_words + 1)
+        paragraphs = []
+        for video, kept, ids, weights, real, positions in zip(
+            videos,
+            rows,
+            unpadded(tokens),
+            attention.float().cpu(),
+            clips.mask.cpu(),
+            clips.positions.cpu(),
+            strict=True,
+        ):
+            times = video.features.times[kept[positions[real].numpy()]]
+            paragraphs.append(timed_paragraph(ids, weights[:, real].numpy(), times, self.vocabulary, video))
+        return paragraphs
+
+    def _start(self, clips: Clips) -> DecoderRun:
+        return DecoderRun(self.decoder, clips.vectors, clips.mask, self.settings.max_words + 1)
+
+    def _self_critical_step(self, batch: Batch, clips: Clips, targets: Tensor) -> Tensor:
+        # Each pair of passes runs as one batch: a step's cost is mostly that of reading the weights.
+        size = len(targets)
+        twice = clips.take(torch.arange(size, device=self.device).repeat(2))
+        written = self._sample_and_greedy(twice)
+        rewards = self.rewards()
+        advantages = [
+            rewards.advantages(
+                sample, greedy, list(map(self.vocabulary.encode, example.references)), self.settings.diversity_weight
+            )
+            for example, sample, greedy in zip(batch.examples, written[:size], written[size:], strict=True)
+        ]
+        both = token_tensor(written[:size] + unpadded(targets), self.device)
+        (sampled, targets), (sample_logits, logits) = both.split(size), self(twice, both).split(size)
+        weights = pad_rows([torch.tensor(row + [0.0] * (both.shape[1] - len(row))) for row in advantages])[0]
+        policy, words = (
+            policy_loss(sample_logits, sampled, weights.to(self.device)),
+            self._token_loss(logits, targets),
+        )
+        return self.log_losses(batch, POLICY_WEIGHT * policy + LIKELIHOOD_WEIGHT * words, words=words)
+
+    @inference
+    def _sample_and_greedy(self, twice: Clips) -> list[list[int]]:
+        temperatures = torch.tensor([1.0, 0.0], device=self.device).repeat_interleave(len(twice.mask) // 2)
+        return unpadded(decode(self._start(twice), temperatures, self.settings.max_words + 1).tokens)
+
+    def _tensors(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the features within the clip limit, their mask, and each example's first paragraph."""
+        features, mask = batch.features.to(self.project.weight.dtype), batch.mask
+        if features.shape[1] > self.settings.max_clips:
+            kept = [torch.from_numpy(spread(len(v.features.rows), self.settings.max_clips)) for v in batch.videos]
+            index, mask = (tensor.to(self.device) for tensor in pad_rows(kept))
+            features = features.take_along_dim(index[..., None], 1)
+        encoded = [self.vocabulary.encode(example.references[0], self.settings.max_words) for example in batch.examples]
+        return features, mask, token_tensor(encoded, self.device)
+
+    def _token_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return token_loss(logits, targets, self.settings.label_smoothing, self.settings.unlikelihood)
+
+    def _embed(self, features: Tensor, mask: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.embedding is not None
+        return self.embedding(self.feature_dropout(self.standardize(features)), mask, tokens, tokens != PAD)
+
+    def _triplet_loss(self, batch: Batch, features: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
+        same_video = [[a.id == b.id for a in batch.examples] for b in batch.examples]
+        return triplet_loss(*self._embed(features, mask, tokens), torch.tensor(same_video, device=self.device))

@@ -1,0 +1,106 @@
+"""Small parts that several networks share."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+
+def sinusoids(length: int, like: Tensor) -> Tensor:
+    """Return ``(length, width)`` positions (Vaswani et al. 2017) with the width, type and device of `like`."""
+    width = like.shape[-1]
+    rates = 10_000 ** -(torch.arange(0, width, 2, device=like.device) / width)
+    angles = torch.arange(length, device=like.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width].to(like.dtype)
+
+
+def at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def masked_mean(rows: Tensor, mask: Tensor) -> Tensor:
+    """Average ``(..., rows, width)`` over the rows where the ``(..., rows)`` mask is true."""
+    return (rows * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
+
+
+def xavier(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        if parameter.ndim > 1:
+            nn.init.xavier_uniform_(parameter)
+
+
+class Standardize(nn.Module):
+    """Centres and scales features by the training set's statistics, which are saved with the weights."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def calibrate(self, mean: Tensor, variance: Tensor) -> None:
+        self.mean.copy_(mean)
+        self.scale.copy_((variance + 0.1 * variance.mean()).sqrt().clamp(min=1e-4))  # A quiet feature stays quiet.
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.scale
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int, dropout: float, out: int | None = None, gelu: bool = False) -> None:
+        super().__init__()
+        self.expand, self.contract = nn.Linear(width, hidden), nn.Linear(hidden, out or width)
+        self.activation, self.dropout = nn.GELU() if gelu else nn.ReLU(), nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.contract(self.dropout(self.activation(self.expand(x))))
+
+
+class Attention(nn.Module):
+    """Multi-head attention whose keys and values can be projected once and kept.
+
+    They have no bias: a key's cancels in the softmax, and a value's is part of the output's.
+    """
+
+    def __init__(self, width: int, heads: int, project: bool = True) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width, bias=False)
+        self.out = nn.Linear(width, width) if project else nn.Identity()
+
+    def context(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Project ``(batch, length, width)`` to keys and values, ``(batch, heads, length, head)``."""
+        keys, values = rearrange(self.key_value(x), "b n (two h d) -> two b h n d", two=2, h=self.heads)
+        return keys, values
+
+    def forward(self, x: Tensor, context: tuple[Tensor, Tensor], mask: Tensor | None = None) -> Tensor:
+        """Attend from ``(batch, queries, width)``. The mask is ``(batch, queries or 1, length)``."""
+        queries = rearrange(self.query(x), "b n (h d) -> b h n d", h=self.heads)
+        mixed = F.scaled_dot_product_attention(queries, *context, None if mask is None else mask[:, None])
+        return self.out(rearrange(mixed, "b h n d -> b n (h d)"))
+
+
+class EncoderLayer(nn.Module):
+    """A pre-norm transformer layer."""
+
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float, gelu: bool = False) -> None:
+        super().__init__()
+        self.attention_norm: nn.Module = nn.LayerNorm(width, eps=1e-6)
+        self.attention = Attention(width, heads)
+        self.feedforward_norm = nn.LayerNorm(width, eps=1e-6)
+        self.feedforward = FeedForward(width, feedforward, dropout, gelu=gelu)
+        self.dropout = nn.Dropout(dropout)
+
+    def attend(self, x: Tensor, mask: Tensor) -> Tensor:
+        normed = self.attention_norm(x)
+        return x + self.dropout(self.attention(normed, self.attention.context(normed), mask[:, None]))
+
+    def transform(self, x: Tensor) -> Tensor:
+        return x + self.dropout(self.feedforward(self.feedforward_norm(x)))
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Encode ``(batch, length, width)`` under a ``(batch, length)`` mask."""
+        return self.transform(self.attend(x, mask))

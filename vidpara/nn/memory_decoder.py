@@ -1,0 +1,148 @@
+"""The paragraph decoder of Song et al.: a transformer that attends to a changing video memory."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from vidpara.nn.cache import KeyValueCache
+from vidpara.nn.layers import Attention, FeedForward, at_least_float32, sinusoids, xavier
+from vidpara.nn.reuse import reused, reused_linear
+from vidpara.nn.video_memory import MemoryState, MemoryUpdate, VideoMemory
+
+
+class DecoderLayer(nn.Module):
+    """A pre-norm layer's parameters. `LayerRun` does its arithmetic."""
+
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
+        super().__init__()
+        self.self_norm, self.video_norm, self.feedforward_norm = (nn.LayerNorm(width) for _ in range(3))
+        self.self_projection = nn.Linear(width, 3 * width, bias=False)
+        self.self_out = nn.Linear(width, width)
+        self.video_attention = Attention(width, heads)
+        self.feedforward = FeedForward(width, feedforward, dropout)
+        self.heads, self.dropout = heads, dropout
+
+
+class MemoryDecoder(nn.Module):
+    """Predicts each next word. With no `memory` it is the paper's vanilla decoder."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        width: int,
+        heads: int,
+        layers: int,
+        feedforward: int,
+        dropout: float,
+        memory: VideoMemory | None,
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary_size, width)
+        self.dropout = nn.Dropout(dropout)
+        self.layers = nn.ModuleList(DecoderLayer(width, heads, feedforward, dropout) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+        xavier(self)
+        self.memory = memory
+
+    def forward(self, tokens: Tensor, clips: Tensor, mask: Tensor) -> Tensor:
+        """Read ``(batch, words)`` tokens against ``(batch, clips, width)``. Return the hidden states."""
+        run = DecoderRun(self, clips, mask, tokens.shape[1])
+        words = self.embed(tokens, run.positions)
+        if self.memory is None:  # Nothing then ties one word's attention to the last's.
+            return run.advance(words)[0]
+        return torch.cat([run.advance(word)[0] for word in words.split(1, 1)], 1)
+
+    def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        return self.dropout(self.embedding(tokens) * math.sqrt(self.embedding.embedding_dim) + positions)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.embedding.weight)
+
+
+class LayerRun:
+    """One layer at work on one batch: its view of the video, and its cache of the words so far."""
+
+    def __init__(self, layer: DecoderLayer, clips: Tensor, capacity: int) -> None:
+        self.layer, self.cache = layer, KeyValueCache(capacity)
+        video, feedforward = layer.video_attention, layer.feedforward
+        linears = (
+            layer.self_projection,
+            layer.self_out,
+            video.query,
+            video.out,
+            feedforward.expand,
+            feedforward.contract,
+        )
+        self.project, self.self_out, self.query, self.video_out, self.expand, self.contract = map(
+            reused_linear, linears
+        )
+        keys, values = video.context(clips)
+        self.look_at(keys / math.sqrt(keys.shape[-1]), values)
+
+    def look_at(self, keys: Tensor, values: Tensor) -> None:
+        self.keys, self.values = keys.contiguous(), values.contiguous()  # (batch, heads, clips, head)
+        self.match, self.mix = reused(self.keys.flatten(0, 1)), reused(self.values.flatten(0, 1).mT)
+
+    def __call__(self, x: Tensor, padding: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Take ``(batch, words, width)``. Return the output, and attention ``(batch, heads, words, clips)``."""
+        layer, (batch, words, _) = self.layer, x.shape
+        projected = self.project(layer.self_norm(x)).view(batch, words, 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
+        queries, new = projected.split([1, 2])
+        mixed = F.scaled_dot_product_attention(queries.squeeze(0), *self.cache.extend(new), is_causal=words > 1)
+        x = x + self._drop(self.self_out(mixed.transpose(1, 2).flatten(2)))
+
+        queries = rearrange(self.query(layer.video_norm(x)), "b t (h d) -> (b h) t d", h=layer.heads)
+        logits = self.match(queries).view(batch, layer.heads, words, -1)
+        attention = (logits + padding if scale is None else torch.addcmul(padding, logits, scale)).softmax(-1)
+        mixed = self.mix((attention if scale is None else attention * scale).flatten(0, 1))
+        x = x + self._drop(self.video_out(rearrange(mixed, "(b h) t d -> b t (h d)", h=layer.heads)))
+
+        expanded = self._drop(self.expand(layer.feedforward_norm(x)).relu())
+        return x + self._drop(self.contract(expanded)), attention
+
+    def _drop(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.layer.dropout) if self.layer.training else x
+
+
+class DecoderRun:
+    """The decoder at work on one batch, for up to `capacity` words. It is a `Stepper` for `search`."""
+
+    def __init__(self, decoder: MemoryDecoder, clips: Tensor, mask: Tensor, capacity: int) -> None:
+        self.decoder, self.clips, self.length = decoder, clips, 0
+        self.positions = sinusoids(capacity, decoder.embedding.weight)
+        self.padding = at_least_float32(clips.new_zeros(mask.shape)).masked_fill(~mask, -math.inf)[:, None, None]
+        self.layers = [LayerRun(layer, clips, capacity) for layer in decoder.layers if isinstance(layer, DecoderLayer)]
+        self.state = decoder.memory and decoder.memory.initial(clips, mask)
+        self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)
+
+    def advance(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Take embedded words, one at a time if there is a memory. Return hidden states and mean attention."""
+        scale = self.state.scale[:, None, None] if self.state else None
+        attentions = []
+        for layer in self.layers:
+            x, attention = layer(x, self.padding, scale)
+            attentions.append(attention)
+        hidden, attention = self.decoder.norm(x), torch.cat(attentions, 1).mean(1)
+        if self.state and self.update:
+            self.state = self.update(self.state, attention.squeeze(1), hidden.squeeze(1))
+        return hidden, attention
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the next word's logits, and how much of each clip was read for it."""
+        scale = self.state.scale if self.state else 1.0
+        hidden, attention = self.advance(self.decoder.embed(tokens[:, None], self.positions[self.length]))
+        self.length += 1
+        return self.decoder.logits(hidden[:, 0]), attention[:, 0] * scale
+
+    def select(self, rows: Tensor, same_inputs: bool = False) -> None:
+        self.state = self.state and MemoryState(*(tensor[rows] for tensor in self.state))
+        for layer in self.layers:
+            layer.cache.select(rows)
+        if not same_inputs:
+            self.clips, self.padding = self.clips[rows], self.padding[rows]
+            self.update = self.decoder.memory and MemoryUpdate(self.decoder.memory, self.clips)
+            for layer in self.layers:
+                layer.look_at(layer.keys[rows], layer.values[rows])

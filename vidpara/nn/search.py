@@ -1,0 +1,117 @@
+"""Greedy decoding, sampling and beam search, for any decoder that goes a word at a time."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from vidpara.nn.layers import at_least_float32
+from vidpara.text.vocabulary import END, PAD, START, UNKNOWN
+
+
+class Stepper(Protocol):
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Read ``(rows,)`` tokens. Return ``(rows, vocabulary)`` logits and ``(rows, clips)`` attention."""
+
+    def select(self, rows: Tensor, same_inputs: bool = False) -> None:
+        """Go on with these rows alone. With `same_inputs`, each replaces a row that had the same input."""
+
+
+class Decoded(NamedTuple):
+    """``(rows, words)`` tokens, padded after END, and the ``(rows, words, clips)`` attention behind each."""
+
+    tokens: Tensor
+    attention: Tensor
+
+
+def decode(
+    stepper: Stepper, temperatures: Tensor, steps: int, block_ngrams: int = 0, generator: torch.Generator | None = None
+) -> Decoded:
+    """Decode each row at its own temperature. At zero that is greedy search.
+
+    On a CPU, finished rows leave the batch. Elsewhere asking which they are would stall the
+    device, so all rows take all the steps.
+    """
+    rows, device = len(temperatures), temperatures.device
+    samples = bool(temperatures.any())
+    tokens = torch.full((rows, steps), PAD, device=device)
+    active = torch.arange(rows, device=device)
+    last, finished = torch.full_like(active, START), torch.zeros_like(active, dtype=torch.bool)
+    for step in range(steps):
+        logits, attention = stepper.step(last)
+        if step == 0:
+            attentions = attention.new_zeros(rows, steps, attention.shape[1])
+        logits = forbid(logits, first=step == 0)
+        if block_ngrams:
+            logits = _block_repeats(logits, tokens[active, :step], block_ngrams)
+        last = (_sample(logits, temperatures[active], generator) if samples else logits.argmax(1)).masked_fill(
+            finished, PAD
+        )
+        tokens[active, step], attentions[active, step] = last, attention
+        finished = finished | (last == END)
+        if device.type == "cpu" and 2 * int(finished.sum()) >= len(active):
+            if finished.all():
+                return Decoded(tokens[:, : step + 1], attentions[:, : step + 1])
+            keep = (~finished).nonzero()[:, 0]
+            stepper.select(keep)
+            active, last, finished = active[keep], last[keep], finished[keep]
+    return Decoded(tokens, attentions)
+
+
+def beam_search(stepper: Stepper, like: Tensor, beams: int, steps: int, block_ngrams: int = 0) -> Decoded:
+    """Keep the `beams` likeliest texts of each input, and return the one that is likeliest per word.
+
+    Args:
+        stepper: It holds each input `beams` times in a row.
+        like: A tensor with one row for each input, on the stepper's device.
+    """
+    inputs, device = len(like), like.device
+    first_rows = torch.arange(inputs, device=device) * beams
+    scores = torch.full((inputs, beams), -math.inf, device=device)
+    scores[:, 0] = 0  # The beams start out the same, so only one may count.
+    tokens = torch.full((inputs * beams, 1), START, device=device)
+    for step in range(steps):
+        logits, attention = stepper.step(tokens[:, -1])
+        if step == 0:
+            attentions = attention.new_zeros(len(tokens), 0, attention.shape[1])
+        log_probabilities = forbid(logits, first=step == 0).log_softmax(1)
+        if block_ngrams:
+            log_probabilities = _block_repeats(log_probabilities, tokens[:, 1:], block_ngrams)
+        finished = (tokens == END).any(1)
+        log_probabilities = log_probabilities.masked_fill(finished[:, None], -math.inf)
+        log_probabilities[:, PAD] = torch.where(finished, 0, -math.inf)  # A finished text goes on at no cost.
+        scores, best = (scores.view(-1, 1) + log_probabilities).view(inputs, -1).topk(beams)
+        origins = (first_rows[:, None] + best // logits.shape[1]).flatten()
+        tokens = torch.cat([tokens[origins], best.view(-1, 1) % logits.shape[1]], 1)
+        attentions = torch.cat([attentions, attention[:, None]], 1)[origins]
+        stepper.select(origins, same_inputs=True)
+        if device.type == "cpu" and (tokens == END).any(1).all():
+            break
+    lengths = (tokens[:, 1:] != PAD).sum(1).view(inputs, beams)
+    winners = first_rows + (scores / lengths).argmax(1)
+    return Decoded(tokens[winners, 1:], attentions[winners])
+
+
+def forbid(logits: Tensor, first: bool) -> Tensor:
+    """Rule out, in place, the special tokens that are never written, and an empty text."""
+    logits = at_least_float32(logits)
+    for token in (PAD, START, UNKNOWN, *[END] * first):
+        logits[..., token] = -math.inf
+    return logits
+
+
+def _sample(logits: Tensor, temperatures: Tensor, generator: torch.Generator | None) -> Tensor:
+    cumulative = (logits / temperatures.clamp(min=1e-6)[:, None]).softmax(1).cumsum(1)
+    draws = torch.rand(len(logits), 1, generator=generator, device=logits.device) * cumulative[:, -1:]
+    sampled = torch.searchsorted(cumulative, draws, right=True)[:, 0].clamp(max=logits.shape[1] - 1)
+    return torch.where(temperatures > 0, sampled, logits.argmax(1))
+
+
+def _block_repeats(logits: Tensor, written: Tensor, n: int) -> Tensor:
+    """Rule out each word that would complete an n-gram already in ``(rows, words)`` `written`."""
+    if written.shape[1] < n:
+        return logits
+    grams = written.unfold(1, n, 1)
+    continues = (grams[..., :-1] == written[:, None, written.shape[1] - n + 1 :]).all(-1)
+    return logits.scatter(1, grams[..., -1].masked_fill(~continues, PAD), -math.inf)
