@@ -1,0 +1,49 @@
+"""The ``vidpara`` command: arguments in, exit code out."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from vidpara.errors import VidparaError, VidparaWarning
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command. Its module, and so PyTorch, is imported only once the arguments are good."""
+    from vidpara.cli.arguments import parse
+
+    options = parse(sys.argv[1:] if arguments is None else list(arguments))
+    with warnings.catch_warnings():
+        _show_warnings_plainly()
+        try:
+            return import_module(f"vidpara.cli.{options.module}").run(options)
+        except VidparaError as error:
+            report(error)
+            return 1
+        except KeyboardInterrupt:
+            report("interrupted. What was finished is kept.")
+            return INTERRUPTED
+        except BrokenPipeError:  # As with `| head`. Keep Python from flushing into it at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+
+
+def report(message: object) -> None:
+    print("vidpara:", *str(message).splitlines(), file=sys.stderr)
+
+
+def _show_warnings_plainly() -> None:
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **options: Any) -> None:
+        if issubclass(category, VidparaWarning):
+            report(f"warning: {message}")
+        else:
+            show_others(message, category, *where, **options)
+
+    warnings.simplefilter("default", VidparaWarning)
+    warnings.showwarning = show

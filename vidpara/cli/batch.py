@@ -1,0 +1,54 @@
+"""What ``caption`` and ``extract`` share: many inputs, of which some may fail."""
+
+from argparse import Namespace
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+from vidpara.cli import report
+from vidpara.errors import DataError, SettingError, VideoError
+from vidpara.jobs import OutputFolder, list_inputs, name_inputs
+from vidpara.progress import track
+from vidpara.textfiles import read_lines
+
+
+def named_inputs(options: Namespace, *kinds: Collection[str]) -> dict[str, Path]:
+    """List and name the whole job's inputs, so that every shard names them alike."""
+    paths = options.inputs + (read_lines(options.inputs_from) if options.inputs_from else [])
+    if not paths:
+        raise SettingError("No input was given. Name a video or a folder, or use --inputs-from FILE.")
+    return name_inputs(list_inputs(paths, *kinds))
+
+
+def for_each(
+    inputs: Mapping[str, Path],
+    shard: tuple[int, int],
+    work: Callable[[str, Path], object],
+    on_error: Callable[[DataError | VideoError], None] | None = None,
+) -> int:
+    """Work through one shard, reporting each bad input and going on. Return the exit code."""
+    code = 0
+    share = list(inputs.items())[shard[0] :: shard[1]]
+    for name, path in track(share, "Videos") if len(share) > 1 else share:
+        try:
+            work(name, path)
+        except (DataError, VideoError) as error:
+            code = 1
+            report(error)
+            if on_error:
+                on_error(error)
+    return code
+
+
+def fill_folder(
+    folder: OutputFolder, inputs: Mapping[str, Path], shard: tuple[int, int], write: Callable[[Path, str, Path], None]
+) -> int:
+    """Call ``write(source, name, target)`` for each input whose result is not in the folder yet."""
+    written = []
+
+    def work(name: str, source: Path) -> None:
+        written.append(folder.produce(name, source, lambda name, target: write(source, name, target)))
+
+    code = for_each(inputs, shard, work, folder.note_failure)
+    failed = f", {len(folder.failures):,} failed (see {folder.failure_list})" if folder.failures else ""
+    report(f"{folder.folder}: {written.count(True):,} written, {written.count(False):,} already done{failed}.")
+    return code

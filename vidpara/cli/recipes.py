@@ -1,0 +1,48 @@
+"""Recipes: YAML files, or the names of those that ship with vidpara."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError
+
+from vidpara import zoo
+from vidpara.errors import SettingError
+from vidpara.textfiles import read_text
+
+
+def inline_recipes(arguments: list[str]) -> list[str]:
+    """Replace the value of each ``--config`` by that recipe's text, which the parser takes as well as a path."""
+    split = [part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item])]
+    return [
+        _text(item) if flag in ("--config", "-c") else item for flag, item in zip(["", *split], split, strict=False)
+    ]
+
+
+def _text(name: str) -> str:
+    shipped = zoo.recipes()
+    if not Path(name).exists() and name not in shipped:
+        raise SettingError(f"{name}: neither a file nor a shipped recipe ({', '.join(shipped)}). Check the name.")
+    text = read_text(name if Path(name).is_file() else shipped.get(name, name))
+    try:
+        recipe: Any = yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise SettingError(f"{name}: not valid YAML ({' '.join(str(error).split())[:200]}). Mend it there.") from None
+    if not isinstance(recipe, dict):
+        raise SettingError(f"{name}: not a recipe. Write 'key: value' lines, as in the shipped ones.")
+    return text + "\n"
+
+
+@contextmanager
+def parsing(command: str) -> Iterator[None]:
+    """Turn the parser's complaints into one line, and keep it from reading ``sys.argv`` as well."""
+    given, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    except ArgumentError as error:
+        raise SettingError(f"{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
+    finally:
+        sys.argv = given

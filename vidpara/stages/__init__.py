@@ -1,0 +1,7 @@
+"""Pipeline stages with nothing to train."""
+
+from vidpara.stages.agreement import CaptionAgreement, ImageTextAgreement
+from vidpara.stages.vlm import VLMCaptioner
+from vidpara.stages.windows import WindowProposer
+
+__all__ = ["CaptionAgreement", "ImageTextAgreement", "VLMCaptioner", "WindowProposer"]
