@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.toys import films
+from tests.toys.stages import ColourNamer, colour_pipeline
+from vidpara import Pipeline
+from vidpara.video.feature_files import read_features
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_films(encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Pipeline, "from_pretrained", lambda _, **options: colour_pipeline(encoder, **options))
+    for name, colour in [("films/a.mp4", "red"), ("films/x/same.mp4", "green"), ("films/y/same.mp4", "blue")]:
+        films.write(tmp_path / name, [colour])
+
+
+def texts(folder):
+    return {path.stem: path.read_text().strip() for path in folder.glob("*.txt")}
+
+
+def test_one_video_prints_its_paragraph(run):
+    assert run("caption", "films/a.mp4") == (0, "It is red.\n", "")
+
+
+def test_a_bad_file_costs_only_itself_and_namesakes_stay_apart(run, tmp_path):
+    (tmp_path / "films/empty.mp4").touch()
+    code, out, err = run("caption", "films", "gone.mp4", "--format", "json")
+    assert {video: found[0]["sentence"] for video, found in json.loads(out)["results"].items()} == {
+        "a": "It is red",
+        "x__same.mp4": "It is green",
+        "y__same.mp4": "It is blue",
+    }
+    assert code == 1
+    assert [line.split(": ")[1] for line in err.splitlines()] == ["films/empty.mp4", "gone.mp4"]
+
+
+def test_shards_fill_one_folder_and_a_second_run_skips_what_is_valid(run, tmp_path):
+    (tmp_path / "list.lst").write_text("films/a.mp4\r\n\r\nfilms/x\r\nfilms/y/same.mp4\r\n")
+    job = "caption", "--inputs-from", "list.lst", "--output", "out"
+    assert "2 written" in run(*job, "--shard", "0/2")[2]
+    assert "1 written" in run(*job, "--shard", "1/2")[2]
+    assert "0 written, 3 already done" in run(*job)[2]
+    films.write(tmp_path / "films/a.mp4", ["blue"])
+    assert "1 written, 2 already done" in run(*job)[2]
+    assert texts(tmp_path / "out")["a"] == "It is blue."
+    assert "3 written" in run(*job, "--max-sentences", "1")[2]
+
+
+def test_a_later_job_overwrites_neither_a_namesake_nor_a_strangers_file(run, tmp_path):
+    run("caption", "films/x", "--output", "out")
+    run("caption", "films/y", "--output", "out")
+    assert sorted(texts(tmp_path / "out").values()) == ["It is blue.", "It is green."]
+    (tmp_path / "out/a.txt").write_text("mine")
+    code, _, err = run("caption", "films/a.mp4", "--output", "out")
+    assert (code, texts(tmp_path / "out")["a"]) == (1, "mine")
+    assert "another program" in err
+
+
+def test_failures_are_listed_and_evaluate_reads_the_folder(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # No Java: METEOR is not the point here.
+    assert run("caption", "films/a.mp4", "films/x", "gone.mp4", "--output", "out/", "--format", "json")[0] == 1
+    assert "gone.mp4" in (tmp_path / "out/failures.log").read_text()
+    (tmp_path / "truth.json").write_text(json.dumps({"a.mp4": ["It is red."], "same": ["It is green."]}))
+    flags = "--per-video", "scores.csv", "--compare", "truth.json", "--format", "json"
+    summary = json.loads(run("evaluate", "out", "--references", "truth.json", *flags)[1])
+    assert (summary["rouge_l"], summary["predicted"], summary["comparison"]["cider"]["difference"]) == (100, 2, 0)
+    assert len((tmp_path / "scores.csv").read_text().splitlines()) == 3
+
+
+def test_ctrl_c_keeps_what_is_finished(run, tmp_path, monkeypatch):
+    def impatient(self, video, segments, caption=ColourNamer.caption):
+        if video.id == "same":
+            raise KeyboardInterrupt
+        return caption(self, video, segments)
+
+    monkeypatch.setattr(ColourNamer, "caption", impatient)
+    assert run("caption", "films", "--output", "all.json")[0] == 130
+    assert list(json.loads((tmp_path / "all.json").read_text())["results"]) == ["a"]
+
+
+def test_extract_records_its_extractor_and_resumes(run, encoder, tmp_path):
+    job = "extract", "films", "--output", "features", "--extractor", encoder
+    assert "3 written" in run(*job)[2]
+    assert "3 already done" in run(*job)[2]
+    assert "3 written" in run(*job, "--step", "0.5")[2]
+    features = read_features(tmp_path / "features/a.npz")
+    assert (features.spec.extractor, features.times.tolist()) == (encoder, [0.25, 0.75, 1.25, 1.75])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "No input"),
+        (["films", "--format", "srt"], "Give a folder"),
+        (["films", "--shard", "2/2"], "not a shard"),
+        (["films/a.mp4", "--output", "films/a.mp4"], "would be overwritten"),
+        (["films", "--output", "films/a.mp4/out.json"], "cannot be written"),
+        (["films", "--max-frames", "4"], "no VLM"),
+    ],
+)
+def test_mistakes_are_one_line(arguments, cause, run):
+    code, out, err = run("caption", *arguments)
+    assert code != 0
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+
+
+def test_import_and_help_load_nothing_heavy():
+    script = (
+        "import sys, vidpara.cli.arguments as a; a.parse(['caption']); print({'torch', 'numpy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,0 +1,130 @@
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.toys import world
+from vidpara import VidparaError, VidparaWarning
+from vidpara.data.loading import LengthSampler
+from vidpara.data.stores import open_store
+from vidpara.records import FeatureSpec
+
+ROWS = np.arange(24, dtype=np.float32).reshape(4, 6)
+BARE = "v_dkYNq8G9Y"  # A bare YouTube id that looks prefixed.
+
+
+def save(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    np.save(path, rows)
+
+
+def densecap(folder):
+    save(folder / f"training/{BARE}_resnet.npy", ROWS[:, :4])
+    save(folder / f"training/{BARE}_bn.npy", ROWS[:, 4:])
+
+
+def song(folder):
+    for name, part in zip(["resnet200", "i3d.rgb", "i3d.flow"], np.split(ROWS, 3, 1), strict=True):
+        save(folder / f"{name}/v_{BARE}.mp4.npy", part)
+
+
+def hdf5(name):
+    def write(folder):
+        with h5py.File(folder / "all.h5", "w") as file:
+            file[name] = ROWS
+
+    return write
+
+
+LAYOUTS = {
+    "npy": lambda folder: np.save(folder / f"v_{BARE}.npy", ROWS.astype(np.float16)),
+    "npz": lambda folder: np.savez(folder / f"{BARE}.npz", anything=ROWS),
+    "densecap": densecap,
+    "song": song,
+    "bmn": lambda folder: np.savetxt(folder / f"v_{BARE}.csv", ROWS, delimiter=",", header="f0,f1", comments=""),
+    "c3d": hdf5(f"v_{BARE}/c3d_features"),
+    "tsp": hdf5(f"v_{BARE}"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_rows_and_their_times(layout, tmp_path):
+    LAYOUTS[layout](tmp_path)
+    store = open_store(tmp_path)
+    features = store.read(store.key(f"v_{BARE}"), duration=8)
+    np.testing.assert_array_equal(features.rows, ROWS)
+    assert features.times.tolist() == [1, 3, 5, 7]
+    assert store.key("v_absent") is None
+
+    stated = open_store(tmp_path, step=1.5, extractor="mine").read(store.key(f"v_{BARE}"), duration=8)
+    assert (stated.times.tolist(), stated.spec) == ([0.75, 2.25, 3.75, 5.25], FeatureSpec(6, "mine", 1.5))
+
+
+@pytest.mark.parametrize(("table", "frames_a_row"), [("anet", 13), ("yc2", 13), ("anet_short", 16)])
+def test_densecap_rows_follow_its_frame_counts(table, frames_a_row, tmp_path):
+    densecap(tmp_path)
+    duration, frames = (3.96, 99) if table == "anet_short" else (10.6, 265)  # Both at 25 frames a second.
+    (tmp_path / f"{table}_duration_frame.csv").write_text(f"{BARE},{duration},{frames}\n")
+    store = open_store(tmp_path)
+    assert np.diff(store.read(store.key(BARE), duration).times) == pytest.approx(frames_a_row / 25)
+
+
+@pytest.fixture
+def copy(toy, tmp_path):
+    return shutil.copytree(toy, tmp_path / "toy")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.unlink(), r"1 of 64 videos are missing or unreadable \(train3\)"),
+        (lambda path: path.write_bytes(b""), r"1 of 64 videos have bad features \(train3\).*empty"),
+        (lambda path: np.save(path, np.full((3, 8), np.nan)), r"\(train3\).*NaN"),
+    ],
+)
+def test_a_fault_stops_the_run_unless_skipping_is_asked_for(spoil, cause, copy):
+    world.data(copy).setup()  # A cached survey must not hide what comes later.
+    spoil(copy / "features/train3.npy")
+    with pytest.raises(VidparaError, match=cause):
+        world.data(copy).setup()
+    data = world.data(copy, skip_missing=True)
+    with pytest.warns(VidparaWarning, match=r"left out 1 videos.*1 in train, 0 in val"):
+        assert (len(data.splits["train"]), data.skipped) == (47, ["train3"])
+
+
+def test_a_wrong_width_or_folder_always_stops_it(copy, tmp_path):
+    np.save(copy / "features/train3.npy", np.ones((3, 9)))
+    with pytest.raises(VidparaError, match=r"47 videos have 8-wide.*train3.*9-wide"):
+        world.data(copy, skip_missing=True).setup()
+    save(tmp_path / "other/x.npy", ROWS)
+    with pytest.raises(VidparaError, match="none of the 64 videos"):
+        world.data(copy, features=tmp_path / "other", skip_missing=True).setup()
+
+
+def test_workers_read_hdf5_as_the_main_process_reads_files(toy, tmp_path):
+    with h5py.File(tmp_path / "all.hdf5", "w") as file:
+        for path in (toy / "features").iterdir():
+            file[path.stem] = np.load(path)
+    loaders = [world.data(toy, features=tmp_path / "all.hdf5", num_workers=2), world.data(toy)]
+    for ours, plain in zip(*(data.train_dataloader() for data in loaders), strict=True):
+        assert ours.examples == plain.examples
+        assert ours.features.equal(plain.features)
+        assert [len(video.features.rows) for video in ours.videos] == ours.mask.sum(1).tolist()
+
+
+def test_the_survey_measures_the_training_rows(toy):
+    rows = np.concatenate([np.load(path) for path in toy.glob("features/train*")])
+    survey = world.data(toy).survey
+    np.testing.assert_allclose([survey.mean, survey.variance], [rows.mean(0), rows.var(0)], atol=1e-5)
+
+
+@given(st.lists(st.integers(1, 99), min_size=1, max_size=90), st.integers(1, 7), st.integers(1, 4), st.booleans())
+def test_ranks_take_equal_steps_over_everything_in_sorted_batches(lengths, size, ranks, shuffle):
+    shares = [list(LengthSampler(lengths, size, ranks, rank, shuffle, seed=0)) for rank in range(ranks)]
+    assert len(set(map(len, shares))) == 1
+    assert set().union(*shares) == set(range(len(lengths)))
+    batches = [[lengths[i] for i in shares[0][start : start + size]] for start in range(0, len(shares[0]), size)]
+    assert all(batch == sorted(batch) for batch in batches)

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vidpara import Caption, Paragraph, VidparaError, export
+from vidpara.formats.captions import read_entries, read_predictions, read_references
+from vidpara.formats.fields import seconds
+from vidpara.formats.subtitles import parse_subtitles
+from vidpara.metrics.protocols import joined
+
+LAYOUTS = {
+    "submission": {"results": {"a": [{"sentence": "One.", "timestamp": [0, 1]}, {"sentence": "Two."}]}},
+    "paragraphs": {"a": "One. Two."},
+    "lists": {"a": ["One. Two."]},
+    "annotations": {"a": {"duration": 3, "sentences": ["One.", "Two."], "timestamps": [[0, 1], [1, 3]]}},
+    "youcook2": {"database": {"a": {"annotations": [{"sentence": "One.", "segment": [0, 1]}, {"Caption": "Two."}]}}},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_layout_reads_on_either_side(layout, encoding, tmp_path):
+    path = tmp_path / "file.json"
+    path.write_text(json.dumps(LAYOUTS[layout], indent=1), encoding, newline="\r\n")
+    assert joined(read_predictions(path)["a"]) == "One. Two."
+    assert read_references([path, path]) == {"a": ["One. Two."] * 2}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        ("{'a': 1}", "not valid JSON"),
+        ('{"a": "x", "a": "y"}', "appears twice"),
+        ('{"a": 3}', "no caption"),
+        ('{"a": [{"sentence": null}]}', "no text"),
+        ('{"a": {"sentences": ["x"], "timestamps": [[0, 1], [1, 2]]}}', "differ in number"),
+        ('{"a": [{"sentence": "x", "timestamp": [0, NaN]}]}', "not a time"),
+        ('{"results": {}}', "no videos"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_files_are_named(content, cause, tmp_path):
+    (tmp_path / "bad.json").write_text(content)
+    with pytest.raises(VidparaError, match=f"bad.json.*{cause}"):
+        read_entries(tmp_path / "bad.json")
+
+
+@pytest.mark.parametrize("written", [83.5, "83.5", " 83,5 ", "1:23.5", "00:01:23,500", "83.5s"])
+def test_times(written):
+    assert seconds(written, "here") == 83.5
+
+
+def test_subtitles_lose_their_styling_and_keep_their_words():
+    vtt = "WEBVTT\n\nNOTE hi\n\nintro\n00:01.000 --> 00:02.500 align:start\n<v Ann>Tom &amp; <i>Jo</i>\nrun\n\nNOTE bye"
+    srt = "1\n00:00:01,000 --> 00:00:02,500\n{\\an8}Tom & <i>Jo</i>\nrun\n"
+    assert parse_subtitles(vtt, "a") == parse_subtitles(srt, "a") == [Caption("Tom & Jo run", start=1, end=2.5)]
+
+
+pieces = ["<script>", "-->", "<i>", "&amp;", "{\\an8}", "é", "1", "00:00:01,000", "\n\n", " ", "a"]
+
+
+@given(st.lists(st.lists(st.sampled_from(pieces), max_size=6).map("".join), min_size=1, max_size=3))
+def test_any_text_survives_subtitles(texts):
+    captions = [Caption(f"{text}.", start=3599.5 + i, end=3601.25 + i) for i, text in enumerate(texts)]
+    for format in ("srt", "vtt"):
+        written = export.render(Paragraph(captions), format)
+        assert written.count("-->") == len(captions)
+        assert "<script>" not in written
+        read = parse_subtitles(written, "a")
+        assert [(c.text, c.span) for c in read] == [(c.sentence, c.span) for c in captions]

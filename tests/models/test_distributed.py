@@ -1,0 +1,16 @@
+import json
+
+import pytest
+
+from tests.models.two_processes import SETTINGS
+from tests.toys import launch, world
+
+
+def test_two_processes_train_every_setting_and_score_as_one(toy, tmp_path):
+    launch.torchrun("-m", "tests.models.two_processes", toy, tmp_path)
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second
+    for name, case in SETTINGS.items():
+        alone = world.trainer().validate(case.module.from_pretrained(tmp_path / name), case.data(toy), verbose=False)
+        assert len(first[name]["videos"]) == 7
+        assert first[name]["scores"] == pytest.approx(alone[0], abs=1e-3), name

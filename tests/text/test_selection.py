@@ -1,0 +1,80 @@
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vidpara import Caption, Selection, VidparaError
+from vidpara.records import Segment
+from vidpara.segments import covered_share
+from vidpara.text.tokens import ngrams, words
+
+
+def chosen(selection, *texts):
+    return [caption.text for caption in selection([Caption(text, score=-i) for i, text in enumerate(texts)])]
+
+
+def test_a_common_opening_blocks_only_under_the_papers_rule():
+    texts = "A person is cooking.", "A person is reading a book."
+    assert chosen(Selection(blocking="trigram"), *texts) == [texts[0]]
+    assert chosen(Selection(), *texts) == list(texts)
+
+
+def test_paraphrases_and_exact_repeats_are_blocked():
+    texts = "A man opens the fridge door.", "The woman is opening a door.", "Hello!", "hello"
+    assert chosen(Selection(), *texts) == [texts[0], "Hello!"]
+    assert chosen(Selection(blocking="none"), *texts) == list(texts)
+
+
+def test_one_of_each_action():
+    texts = "A man stands in a room with a lamp.", "A person is standing in a room beside two green chairs."
+    assert len(chosen(Selection(), *texts)) == 2
+    assert len(chosen(Selection(one_of_each_action=True), *texts)) == 1
+
+
+def test_coverage_prefers_what_is_untold():
+    late, early = Caption("late", start=8, end=10, score=0.5), Caption("early", start=0, end=4, score=0.9)
+    again = Caption("overlapping", start=1, end=5, score=0.8)
+    assert Selection(2)([late, early, again]) == [early, again]
+    assert Selection(2, coverage=0.5)([late, early, again]) == [early, late]
+    assert Selection(max_overlap=0.5)([late, early, again]) == [early, late]
+
+
+def test_widening_takes_in_adjoining_repeats_up_to_the_neighbours():
+    spans = [("runs", 0, 2, 0), ("runs", 3, 5, 0), ("runs", 4, 6, 1), ("runs", 6, 9, 0), ("sits", 8, 10, 1)]
+    picks = Selection(widen=True)([Caption(text, start=a, end=b, score=score) for text, a, b, score in spans])
+    assert [(c.text, c.start, c.end) for c in picks] == [("runs", 3, 8), ("sits", 8, 10)]
+
+
+def test_covered_share_counts_overlaps_once():
+    assert covered_share(Segment(0, 10), [Segment(1, 4), Segment(3, 5), Segment(9, 20)]) == 0.5
+
+
+@pytest.mark.parametrize("settings", [{"max_sentences": 0}, {"blocking": "bigram"}])
+def test_bad_settings(settings):
+    with pytest.raises(VidparaError, match=next(iter(settings))):
+        Selection(**settings)
+
+
+texts = st.lists(st.sampled_from("a man dog runs sits red door the".split()), max_size=6).map(" ".join)
+captions = st.builds(
+    lambda text, start, length, score: Caption(text, start=start, end=start + length, score=score),
+    texts,
+    st.floats(0, 50),
+    st.floats(0, 9),
+    st.floats(-1, 1),
+)
+
+
+@given(st.lists(captions, max_size=12), st.none() | st.integers(1, 4), st.sampled_from(["content", "trigram"]))
+def test_properties(candidates, limit, blocking):
+    picks = Selection(limit, blocking)(candidates)
+    assert len(picks) <= (limit or len(candidates))
+    assert [(c.start, c.end) for c in picks] == sorted((c.start, c.end) for c in picks)
+    assert all(a.text != b.text for a, b in combinations(picks, 2))
+    if worded := [c for c in candidates if c.text]:
+        assert max(worded, key=lambda c: c.score) in picks
+    if blocking == "trigram":
+        assert all(
+            set(ngrams(words(a.text), 3)).isdisjoint(ngrams(words(b.text), 3)) for a, b in combinations(picks, 2)
+        )

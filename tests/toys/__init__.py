@@ -1,0 +1,1 @@
+"""Generated videos, data sets and models for the tests."""

@@ -1,0 +1,76 @@
+"""Tiny settings of every module, and a third party's own."""
+
+from typing import NamedTuple
+
+import torch
+
+from tests.toys import world
+from vidpara import Caption, MemoryParagraphCaptioner, Paragraph
+from vidpara.models import VidparaModule
+
+MEMORY = {"width": 32, "heads": 2, "encoder_layers": 1, "decoder_layers": 1, "feedforward": 32, "embedding_width": 8}
+_PLAIN = {"exposure": False, "decay": False, "unlikelihood": False}
+_LEARNED = {"keyframes": "learned"}
+MEMORY_ABLATIONS = {  # Tables 3 and 4 of Song et al., and Figure 2's baseline.
+    "vanilla": _PLAIN,
+    "exposure": _PLAIN | {"exposure": True},
+    "decay": _PLAIN | {"decay": True},
+    "both memories": {"unlikelihood": False},
+    "unlikelihood": {},
+    "relevance reward": {"objective": "reinforce", "diversity_weight": 0},
+    "both rewards": {"objective": "reinforce"},
+    "keyframes alone": _LEARNED | {"reconstruction_weight": 0, "sparsity_weight": 0},
+    "reconstruction": _LEARNED | {"sparsity_weight": 0},
+    "sparsity": _LEARNED | {"reconstruction_weight": 0},
+    "keyframes": _LEARNED,
+    "keyframes reinforced": _LEARNED | {"objective": "reinforce"},
+    "embedding": _LEARNED | {"objective": "embedding"},
+    "uniform": {"keyframes": "uniform"},
+    "frozen encoder": {"frozen": ["encoder"]},
+}
+
+
+class FirstAction(VidparaModule):
+    """A researcher's own module, built on the public base class alone."""
+
+    def __init__(self, features, dropout=0.1):
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        self.net = torch.nn.Sequential(torch.nn.Dropout(dropout), torch.nn.Linear(features["width"], 4))
+
+    def training_step(self, batch, index):
+        truth = torch.tensor([world.SENTENCES.index(example.events[0].text) for example in batch.examples])
+        return self.log_losses(batch, torch.nn.functional.cross_entropy(self.net(batch.features[:, 0]), truth))
+
+    def predict_step(self, batch, index=0):
+        return [self.generate(video) for video in batch.videos]
+
+    def generate(self, video):
+        action = self.net[1](torch.from_numpy(video.features.rows[0])).argmax()
+        return Paragraph([Caption(world.SENTENCES[action])])
+
+    def configure_optimizers(self):
+        return self.adam(0.01, lambda step: 1.0)
+
+
+class Case(NamedTuple):
+    module: type
+    settings: dict
+    infer: object  # (model, video, example) -> something comparable
+
+    def data(self, toy):
+        return world.data(toy)
+
+    def build(self, toy, data):
+        torch.manual_seed(0)
+        return self.module.for_data(data, **self.settings)
+
+
+def _generate(model, video, _):
+    return model.generate(video)
+
+
+CASES = {
+    "memory": Case(MemoryParagraphCaptioner, MEMORY | _LEARNED | {"schedule": "inverse_sqrt"}, _generate),
+    "third party": Case(FirstAction, {}, _generate),
+}
