@@ -10,12 +10,17 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from vidpara.data import ActivityNetDataModule as ActivityNetDataModule
+    from vidpara.data import CandidateDataModule as CandidateDataModule
     from vidpara.data import CharadesDataModule as CharadesDataModule
     from vidpara.data import VideoTextDataModule as VideoTextDataModule
     from vidpara.data import YouCookIIDataModule as YouCookIIDataModule
     from vidpara.errors import VidparaError as VidparaError
     from vidpara.errors import VidparaWarning as VidparaWarning
+    from vidpara.models import CaptionSummarizer as CaptionSummarizer
+    from vidpara.models import ESGNScorer as ESGNScorer
     from vidpara.models import MemoryParagraphCaptioner as MemoryParagraphCaptioner
+    from vidpara.models import ProposalCaptioner as ProposalCaptioner
+    from vidpara.models import ProposalNet as ProposalNet
     from vidpara.pipeline import Pipeline as Pipeline
     from vidpara.records import Caption as Caption
     from vidpara.records import Paragraph as Paragraph
@@ -25,8 +30,14 @@ if TYPE_CHECKING:
     from vidpara.zoo import list_pretrained as list_pretrained
 
 _EXPORTS = {
-    "data": ["ActivityNetDataModule", "CharadesDataModule", "VideoTextDataModule", "YouCookIIDataModule"],
-    "models": ["MemoryParagraphCaptioner"],
+    "data": [
+        "ActivityNetDataModule",
+        "CandidateDataModule",
+        "CharadesDataModule",
+        "VideoTextDataModule",
+        "YouCookIIDataModule",
+    ],
+    "models": ["CaptionSummarizer", "ESGNScorer", "MemoryParagraphCaptioner", "ProposalCaptioner", "ProposalNet"],
     "errors": ["VidparaError", "VidparaWarning"],
     "pipeline": ["Pipeline"],
     "records": ["Caption", "Paragraph", "Segment"],

@@ -73,6 +73,13 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
             ) from None
 
 
+def build(auto_class: str, config: dict[str, Any]) -> Any:
+    """Make a model with random weights from its configuration, which can name only transformers' own classes."""
+    with _quiet() as transformers:
+        built = transformers.AutoConfig.for_model(**config)
+        return getattr(transformers, auto_class).from_config(built, trust_remote_code=False)
+
+
 def load_frozen(auto_class: str, name: str, runtime: "Runtime") -> Any:
     """Load a model for inference. Stages that name the same one share a copy."""
     key = auto_class, portable_name(name), runtime

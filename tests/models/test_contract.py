@@ -1,5 +1,6 @@
 """What every module promises, a third party's included."""
 
+import contextlib
 import copy
 import json
 import pickle
@@ -90,10 +91,8 @@ def test_damaged_or_pickled_weights_are_refused(case, model, tmp_path):
 
 
 def test_other_features_are_refused(case, toy):
-    ours, theirs = case.data(toy), case.data(toy)
-    ours.extractor, theirs.extractor = "ours", "theirs"
+    ours, theirs = case.data(toy, extractor="ours"), case.data(toy, extractor="theirs")
     model = case.build(toy, ours)
-    if model.feature_spec is None:
-        pytest.skip("it reads no features")
-    with pytest.raises(VidparaError, match=r"from theirs.*from ours"):
+    refusal = pytest.raises(VidparaError, match=r"from theirs.*from ours")
+    with refusal if "features" in model.hparams else contextlib.nullcontext():
         world.trainer().validate(model, theirs)

@@ -5,7 +5,15 @@ from typing import NamedTuple
 import torch
 
 from tests.toys import world
-from vidpara import Caption, MemoryParagraphCaptioner, Paragraph
+from vidpara import (
+    Caption,
+    CaptionSummarizer,
+    ESGNScorer,
+    MemoryParagraphCaptioner,
+    Paragraph,
+    ProposalCaptioner,
+    ProposalNet,
+)
 from vidpara.models import VidparaModule
 
 MEMORY = {"width": 32, "heads": 2, "encoder_layers": 1, "decoder_layers": 1, "feedforward": 32, "embedding_width": 8}
@@ -58,19 +66,40 @@ class Case(NamedTuple):
     settings: dict
     infer: object  # (model, video, example) -> something comparable
 
-    def data(self, toy):
-        return world.data(toy)
+    def data(self, toy, **options):
+        if self.module in (CaptionSummarizer, ESGNScorer):
+            return world.candidate_data(toy, **options)
+        return world.data(toy, **options)
 
-    def build(self, toy, data):
+    def build(self, toy, data, **changes):
         torch.manual_seed(0)
-        return self.module.for_data(data, **self.settings)
+        encoder = {"encoder": str(toy / "bert")} if self.module is CaptionSummarizer else {}
+        return self.module.for_data(data, **self.settings | encoder | changes)
 
 
 def _generate(model, video, _):
     return model.generate(video)
 
 
+def _caption(model, video, example):
+    return model.caption(video, example.spans)
+
+
+def _summarize(model, _, example):
+    return model.summarize(example.candidates)
+
+
+PROPOSER = {"steps": 12, "width": 16, "samples": 4, "proposals": 6, "feature_dropout": 0.0}
+CAPTIONER = {"width": 32, "heads": 2, "layers": 1, "feedforward": 32, "word_width": 8, "feature_dropout": 0.0}
+SCORER = {"width": 32, "heads": 2, "layers": 1, "feedforward": 32}
 CASES = {
-    "memory": Case(MemoryParagraphCaptioner, MEMORY | _LEARNED | {"schedule": "inverse_sqrt"}, _generate),
+    "memory": Case(MemoryParagraphCaptioner, MEMORY | _LEARNED, _generate),
+    "proposals": Case(ProposalNet, PROPOSER, lambda model, video, _: model.propose(video)),
+    "tsrm": Case(ProposalCaptioner, CAPTIONER | {"architecture": "tsrm"}, _caption),
+    "vtransformer": Case(ProposalCaptioner, CAPTIONER | {"average_weights": True}, _caption),
+    "mart": Case(ProposalCaptioner, CAPTIONER | {"architecture": "mart"}, _caption),
+    "esgn": Case(ESGNScorer, SCORER, lambda model, video, example: model.score(example.candidates, video)),
+    "summarizer": Case(CaptionSummarizer, SCORER, _summarize),
+    "bert summarizer": Case(CaptionSummarizer, SCORER | {"preset": "paper", "max_tokens": 64}, _summarize),
     "third party": Case(FirstAction, {}, _generate),
 }

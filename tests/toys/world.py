@@ -1,14 +1,18 @@
 """A toy world: each video shows two of four actions in turn, and only its features say which."""
 
 import csv
+import json
 from itertools import permutations
 
 import lightning as L
 import numpy as np
 
-from vidpara import VideoTextDataModule
+from tests.toys import backbones
+from vidpara import CandidateDataModule, VideoTextDataModule
+from vidpara.text.tokens import tokenize
 
 SENTENCES = ["Anna opens the red door.", "A dog runs up a hill.", "The cook stirs hot soup.", "Two boys kick a ball."]
+NOISE = ["The screen is blank.", "Credits roll slowly by."]
 PAIRS = list(permutations(range(len(SENTENCES)), 2))
 WIDTH = 8
 
@@ -24,7 +28,9 @@ def video(generator, number, width=WIDTH):
 def write(folder, width=WIDTH, sizes=(("train", 48), ("val", 7), ("test", 9))):
     generator = np.random.default_rng(0)
     (folder / "features").mkdir(parents=True)
+    references = {}
     for split, count in sizes:
+        candidates = {}
         with (folder / f"{split}.csv").open("w", newline="") as file:
             table = csv.writer(file)
             table.writerow(["video", "sentence", "start", "end"])
@@ -32,7 +38,19 @@ def write(folder, width=WIDTH, sizes=(("train", 48), ("val", 7), ("test", 9))):
                 rows, events = video(generator, number, width)
                 np.save(folder / "features" / f"{split}{number}.npy", rows)
                 table.writerows([f"{split}{number}", *event] for event in events)
+                references[f"{split}{number}"] = [{"sentence": e[0], "timestamp": e[1:]} for e in events]
+                wrong = [(NOISE[0], 2, len(rows) - 2), (NOISE[1], events[0][2] - 1, events[0][2] + 1)]
+                candidates[f"{split}{number}"] = [{"sentence": e[0], "timestamp": e[1:]} for e in [*wrong, *events]]
+        (folder / f"{split}.json").write_text(json.dumps({"results": candidates}))
+    (folder / "references.json").write_text(json.dumps(references))
+    backbones.text_encoder(folder / "bert", tokenize(" ".join(SENTENCES + NOISE).lower()))
     return folder
+
+
+def candidate_data(folder, **options):
+    """Each video's two true sentences, and two wrong ones at wrong times."""
+    options = {"val": folder / "val.json", "test": folder / "test.json", "step": 1.0, "batch_size": 8} | options
+    return CandidateDataModule(folder / "train.json", folder / "references.json", folder / "features", **options)
 
 
 def data_arguments(folder):

@@ -12,6 +12,7 @@ _RECIPE_COMMANDS = {
     "validate": ("Score a trained module on the validation split.", "train"),
     "test": ("Score a trained module on the test split, and write its predictions.", "train"),
     "predict": ("Write a trained module's predictions for the test split.", "train"),
+    "fit-pipeline": ("Train all of VPCSum from a recipe, or resume its training.", "fit_pipeline"),
 }
 
 
@@ -31,6 +32,7 @@ def parse(arguments: list[str]) -> Namespace:
         return added
 
     _caption(command("caption", "Describe videos, folders of videos, or feature files."))
+    _summarize(command("summarize", "Pick paragraphs from candidate captions."))
     _evaluate(command("evaluate", "Score predicted paragraphs against references."))
     _extract(command("extract", "Write a feature file for each video."))
     for name, (summary, module) in _RECIPE_COMMANDS.items():
@@ -47,6 +49,14 @@ def _caption(parser: ArgumentParser) -> None:
     parser.add_argument("--max-frames", type=_count, metavar="N", help="the most frames of a video that the VLM sees")
     parser.add_argument("--vlm", metavar="NAME", help="another image-text-to-text model, by hub id or folder")
     _runtime(parser)
+
+
+def _summarize(parser: ArgumentParser) -> None:
+    parser.add_argument("captions", metavar="CAPTIONS", help="submission JSON, SRT, WebVTT, or one caption a line")
+    parser.add_argument("--model", default="summarizer-activitynet", help="a zoo name, folder or hub id (%(default)s)")
+    _paragraph_output(parser)
+    parser.add_argument("--blocking", choices=["content", "trigram", "none"], help="what counts as a repeat")
+    _device(parser)
 
 
 def _extract(parser: ArgumentParser) -> None:
@@ -85,8 +95,12 @@ def _paragraph_output(parser: ArgumentParser) -> None:
     parser.add_argument("--max-sentences", type=_count, metavar="N", help="by default the length follows the content")
 
 
-def _runtime(parser: ArgumentParser) -> None:
+def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, mps... (%(default)s)")
+
+
+def _runtime(parser: ArgumentParser) -> None:
+    _device(parser)
     parser.add_argument("--precision", choices=["auto", "float32", "bfloat16", "float16"], default="auto")
 
 

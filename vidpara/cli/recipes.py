@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, ArgumentParser
 
 from vidpara import zoo
 from vidpara.errors import SettingError
@@ -46,3 +46,11 @@ def parsing(command: str) -> Iterator[None]:
         raise SettingError(f"{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
     finally:
         sys.argv = given
+
+
+def add_model_arguments(parser: ArgumentParser, name: str, kind: Any) -> None:
+    """Add the fields of a `ModelRecipe`, under `name`."""
+    parser.add_argument(f"--{name}.class_path", type=kind, required=name == "model", help="Its class.")
+    parser.add_argument(f"--{name}.preset", type=str, default="small", help="The settings to start from.")
+    parser.add_argument(f"--{name}.init_from", type=str | None, help="A trained model to start from, in their place.")
+    parser.add_argument(f"--{name}.init_args", type=dict[str, Any], default={}, help="Constructor arguments.")

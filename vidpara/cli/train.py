@@ -12,7 +12,7 @@ import lightning as L
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from vidpara.cli import report
-from vidpara.cli.recipes import inline_recipes, parsing
+from vidpara.cli.recipes import add_model_arguments, inline_recipes, parsing
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError
 from vidpara.formats.submission import submission
@@ -26,10 +26,7 @@ class _RecipeCLI(LightningCLI):
     """Builds the data and the Trainer. The model comes later, since the data decides its shape."""
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--model.class_path", type=type[VidparaModule], required=True, help="The module's class.")
-        parser.add_argument("--model.preset", type=str, default="small", help="The settings to start from.")
-        parser.add_argument("--model.init_from", type=str | None, help="A trained model to adapt, in their place.")
-        parser.add_argument("--model.init_args", type=dict[str, Any], default={}, help="Constructor arguments.")
+        add_model_arguments(parser, "model", type[VidparaModule])
         parser.add_subclass_arguments(ParagraphDataModule, "data", required=True)
         parser.add_argument("--output", type=str, default="runs/default", help="The run's folder.")
         parser.add_argument("--trained", type=str | None, help="The model to score, in place of OUTPUT/model.")

@@ -1,5 +1,6 @@
 """Data sets as LightningDataModules. They yield features, times and strings, and know no model."""
 
+from vidpara.data.candidates import CandidateDataModule
 from vidpara.data.datasets import ActivityNetDataModule, CharadesDataModule, YouCookIIDataModule
 from vidpara.data.examples import Batch, Event, Example
 from vidpara.data.module import ParagraphDataModule
@@ -8,6 +9,7 @@ from vidpara.data.own import VideoTextDataModule
 __all__ = [
     "ActivityNetDataModule",
     "Batch",
+    "CandidateDataModule",
     "CharadesDataModule",
     "Event",
     "Example",

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vidpara.errors import DataError, SettingError
 from vidpara.records import Caption, Features, FeatureSpec, Segment
+from vidpara.textfiles import PathLike
 from vidpara.video.source import Video
 
 REPAIRED_SECONDS = 1.0  # The length given to an event that has none.
@@ -42,6 +43,11 @@ class Example(NamedTuple):
     events: tuple[Event, ...] = ()
     duration: float | None = None
     candidates: tuple[Caption, ...] = ()
+
+    @property
+    def spans(self) -> list[Segment]:
+        """The events' times. Several sentences about one span make one."""
+        return list(dict.fromkeys(event.span for event in self.events))
 
 
 Splits = dict[str, list[Example]]
@@ -135,3 +141,20 @@ def hold_out(examples: Sequence[Example], share: float, seed: int) -> tuple[list
         raise DataError(f"{len(examples)} video(s) are too few to hold out {share:.0%}. Add videos, or set val=0.")
     held = set(random.Random(seed).sample(sorted(example.id for example in examples), count))
     return [e for e in examples if e.id not in held], [e for e in examples if e.id in held]
+
+
+def split_off(
+    read: Callable[[PathLike], list[Example]],
+    train: PathLike | None,
+    val: float | PathLike | None,
+    test: float | PathLike | None,
+    seed: int,
+) -> Splits:
+    """Read each split that is a file, and hold out of the training videos each that is a share."""
+    splits = {"train": read(train) if train else []}
+    for name, source in [("test", test), ("val", val)]:
+        if not isinstance(source, int | float):
+            splits[name] = read(source) if source else []
+        elif train:
+            splits["train"], splits[name] = hold_out(splits["train"], source, seed)
+    return splits

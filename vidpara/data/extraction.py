@@ -39,4 +39,6 @@ def extract_store(
                 write_features(files[name][0], extractor(videos[name]))
         except VideoError as error:
             errors.append(error)
-    return NumpyStore(folder, files), errors
+    store = NumpyStore(folder, files)
+    store.sources = videos
+    return store, errors

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypedDict
 
 import lightning as L
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from vidpara import hub
@@ -101,8 +103,7 @@ class ParagraphDataModule(L.LightningDataModule):
     @property
     def survey(self) -> Survey:
         """The kind, lengths, mean and variance of the training features."""
-        if not self._loaded.surveys:
-            raise DataError(f"This {type(self).__name__} has text alone, and the model needs video. Give it features=.")
+        _ = self._store
         return next(iter(self._loaded.surveys.values()))
 
     @property
@@ -116,9 +117,23 @@ class ParagraphDataModule(L.LightningDataModule):
 
     def video(self, example: Example) -> Video:
         """Read one example's features."""
-        _ = self.survey
-        assert self._loaded.store is not None
-        return Video(self._loaded.store.read(self._loaded.keys[example.id], example.duration), example.id)
+        store, key = self._store, self._loaded.keys[example.id]
+        return Video(store.read(key, example.duration), example.id, store.sources.get(key))
+
+    def row_times(self, example: Example) -> NDArray[np.float64]:
+        """Place a training example's rows evenly in time, without reading them."""
+        rows = self.survey.rows[self._loaded.keys[example.id]]
+        return (np.arange(rows) + 0.5) * (example.duration or rows) / rows
+
+    def stamp(self, examples: Sequence[Example]) -> str:
+        """Digest these examples' features, for a cache key."""
+        return digest([(e.id, e.duration, self._store.stamp(self._loaded.keys[e.id])) for e in examples])
+
+    @property
+    def _store(self) -> FeatureStore:
+        if self._loaded.store is None:
+            raise DataError(f"This {type(self).__name__} has text alone, and the model needs video. Give it features=.")
+        return self._loaded.store
 
     def with_splits(self, **splits: Sequence[Example]) -> Self:
         """Return a copy that serves these examples, of videos that this one has, in place of those splits."""

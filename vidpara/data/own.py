@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
-from vidpara.data.examples import Example, Splits, example_of, hold_out
+from vidpara.data.examples import Example, Splits, example_of, split_off
 from vidpara.data.extraction import extract_store
 from vidpara.data.module import DataOptions, ParagraphDataModule
 from vidpara.data.stores import FeatureStore
@@ -49,13 +49,7 @@ class VideoTextDataModule(ParagraphDataModule):
         self.videos, self.columns, self.untimed_rows, self.cache = videos, columns or {}, untimed_rows, cache
 
     def read_splits(self) -> Splits:
-        splits = {"train": self._read(self.train) if self.train else []}
-        for name, source in [("test", self.test), ("val", self.val)]:
-            if not isinstance(source, int | float):
-                splits[name] = self._read(source) if source else []
-            elif self.train:
-                splits["train"], splits[name] = hold_out(splits["train"], source, self.seed)
-        return splits
+        return split_off(self._read, self.train, self.val, self.test, self.seed)
 
     def open_features(self, ids: Sequence[str]) -> FeatureStore | None:
         if not self.videos:

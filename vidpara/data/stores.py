@@ -26,12 +26,14 @@ class FeatureStore(ABC):
     Attributes:
         step: Seconds between rows, where the files do not say. With None, rows divide the video evenly.
         extractor: The encoder's name, where the files do not say.
+        sources: The video file behind each key, where it is known.
     """
 
     def __init__(self, location: PathLike, files: Mapping[str, Sequence[Path]]) -> None:
         self.location, self._files, self._index = Path(location), files, IdIndex(files)
         self.step: float | None = None
         self.extractor: str | None = None
+        self.sources: dict[str, Path] = {}
 
     def key(self, video_id: str) -> str | None:
         """Return the store's own name for a video, or None if it lacks any part of it."""

@@ -28,6 +28,12 @@ class Entry(NamedTuple):
     sentences: bool
     duration: float | None = None
 
+    @property
+    def paragraphs(self) -> list[str]:
+        """The captions as references: one paragraph of sentences, or else a paragraph each."""
+        texts = [caption.sentence if self.sentences else caption.text for caption in self.captions]
+        return [text for text in ([" ".join(texts)] if self.sentences else texts) if text.strip()]
+
 
 def read_entries(path: PathLike) -> dict[str, Entry]:
     """Read a file, or a folder of files, into an entry for each video.
@@ -61,16 +67,18 @@ def read_predictions(path: PathLike) -> dict[str, Text]:
 
 def read_references(paths: Iterable[PathLike]) -> dict[str, list[str]]:
     """Gather each video's reference paragraphs from several files. A list of strings is so many paragraphs."""
-    references: dict[str, list[str]] = {}
+    return {video: [text for e in found for text in e.paragraphs] for video, found in gather_references(paths).items()}
+
+
+def gather_references(paths: Iterable[PathLike]) -> dict[str, list[Entry]]:
+    gathered: dict[str, list[Entry]] = {}
     for path in paths:
-        entries = respell(read_entries(path), references)
-        for video, entry in entries.items():
-            texts = [caption.sentence if entry.sentences else caption.text for caption in entry.captions]
-            texts = [" ".join(texts)] if entry.sentences else texts
-            references.setdefault(video, []).extend(text for text in texts if text.strip())
-        if bare := [video for video in entries if not references[video]]:
+        entries = respell(read_entries(path), gathered)
+        if bare := [video for video, entry in entries.items() if not entry.paragraphs and video not in gathered]:
             raise DataError(f"{path}: there is no text for {first_few(bare)}. Add some, or remove those ids.")
-    return references
+        for video, entry in entries.items():
+            gathered.setdefault(video, []).append(entry)
+    return gathered
 
 
 def parse_entries(document: Any, path: Path) -> dict[str, Entry]:
@@ -114,13 +122,16 @@ def parse_entry(value: Any, where: str) -> Entry:
 def _caption(item: Any, where: str) -> Caption:
     if isinstance(item, str):
         return Caption(item)
+    if isinstance(item, dict) and item.keys() == {"segment", "score"}:  # A proposal that has no caption yet.
+        item = {"sentence": "", "timestamp": item["segment"], "proposal_score": item["score"]}
     if not isinstance(item, dict) or not isinstance(text := item.get(find_field("sentence", item)), str):
         raise DataError(f"{where}: a caption has no text. Give each a 'sentence' that is a string.")
     times = item.get(find_field("span", item)) or [item.get(find_field(edge, item)) for edge in ("start", "end")]
     if not isinstance(times, list) or len(times) != 2:
         raise DataError(f"{where}: the timestamp {str(times)[:40]} is not a pair. Write [start, end].")
     start, end = span(times[0], times[1], where)
-    return Caption(text, start=start, end=end)
+    score = item.get("proposal_score")
+    return Caption(text, start=start, end=end, score=score if isinstance(score, int | float) else None)
 
 
 def _read_folder(folder: Path) -> dict[str, Entry]:

@@ -11,16 +11,17 @@ def submission(results: dict[str, Any]) -> dict[str, Any]:
     return {"version": "VERSION 1.0", "external_data": external, "results": results}
 
 
-def entries(items: Iterable[Any]) -> list[Any]:
-    """Write one video's captions or proposals. Anything else must be JSON already."""
-    return [_entry(item) for item in items]
+def entries(items: Iterable[Any], scores: bool = False) -> list[Any]:
+    """Write one video's captions or proposals, with captions' `scores` if asked. Anything else must be JSON already."""
+    return [_entry(item, scores) for item in items]
 
 
-def _entry(item: Any) -> Any:
+def _entry(item: Any, scores: bool) -> Any:
     if isinstance(item, Segment):
         return {"segment": _times(item), "score": item.score}
     if isinstance(item, Caption):
-        return {"sentence": item.text, **({"timestamp": _times(item.span)} if item.span else {})}
+        times = {"timestamp": _times(item.span)} if item.span else {}
+        return {"sentence": item.text, **times, **({"proposal_score": item.score} if scores else {})}
     return item
 
 

@@ -2,5 +2,17 @@
 
 from vidpara.metrics.evaluation import Evaluation, evaluate
 from vidpara.metrics.paragraph import Bleu, Cider, Diversity, Meteor, ParagraphMetric, Repetition, RougeL
+from vidpara.metrics.proposals import AverageRecall
 
-__all__ = ["Bleu", "Cider", "Diversity", "Evaluation", "Meteor", "ParagraphMetric", "Repetition", "RougeL", "evaluate"]
+__all__ = [
+    "AverageRecall",
+    "Bleu",
+    "Cider",
+    "Diversity",
+    "Evaluation",
+    "Meteor",
+    "ParagraphMetric",
+    "Repetition",
+    "RougeL",
+    "evaluate",
+]

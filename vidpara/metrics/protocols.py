@@ -27,3 +27,8 @@ def erased_by_letters(texts: Iterable[str]) -> bool:
     """Whether the ``letters`` protocol would drop over 1% of the letters: a language other than English."""
     letters = [character for text in texts for character in text if character.isalpha()]
     return sum(not letter.isascii() for letter in letters) > 0.01 * len(letters)
+
+
+def protocol_for(references: Iterable[str]) -> str:
+    """Take the usual protocol, unless it would erase the references."""
+    return "tokens" if erased_by_letters(references) else "letters"

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from vidpara.data import Batch, ParagraphDataModule
-from vidpara.errors import DataError, ModelError, SettingError, first_few, require_choice
+from vidpara.data.examples import pad_rows
+from vidpara.errors import DataError, ModelError, SettingError, first_few, require_choice, warn
 from vidpara.models.results import Results, paragraph_scores
 from vidpara.models.weights import read_weights, write_weights
 from vidpara.nn.layers import Standardize
@@ -64,12 +65,17 @@ class VidparaModule(L.LightningModule, Pretrained):
         presets: Named sets of constructor arguments for `for_data`.
         monitor: The validation score that chooses the best epoch. Higher is better.
         one_example_a_video: Whether an epoch is each video once, not each reference paragraph once.
+        needs_events, needs_candidates: Whether it learns from event times, and from earlier stages' output.
+        default_epochs: How long ``Pipeline.fit`` trains it, unless it is told.
         gradient_norm: Clip gradients to this norm, unless the Trainer has clipping of its own.
     """
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"small": {}}
     monitor: str = "val/cider"
     one_example_a_video: ClassVar[bool] = False
+    needs_events: ClassVar[bool] = False
+    needs_candidates: bool = False
+    default_epochs: ClassVar[int] = 10
     gradient_norm: ClassVar[float | None] = None
 
     def __init__(self) -> None:
@@ -85,18 +91,38 @@ class VidparaModule(L.LightningModule, Pretrained):
 
         Keywords are constructor arguments. They replace the preset's, and those that the data would set.
         """
-        require_choice("preset", preset, cls.presets)
+        cls.check_settings(settings, preset)
+        cls.require_events(data)
         parameters = inspect.signature(cls).parameters
-        if unknown := [name for name in settings if name not in parameters]:
-            raise SettingError(f"{cls.__name__} has no setting {first_few(unknown)}. It has: {', '.join(parameters)}.")
         defaults = {name: value.default for name, value in parameters.items() if value.default is not value.empty}
-        chosen = defaults | cls.presets[preset] | settings
+        chosen = defaults | cls.preset(preset, settings) | settings
         if "features" in parameters:
             chosen["features"] = asdict(data.survey.spec)
         model = cls(**chosen | cls.settings_from(data, chosen) | settings)
         model.calibrate(data)
         model.check_data(data)
         return model
+
+    @classmethod
+    def preset(cls, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return a preset's arguments, which may depend on the caller's."""
+        return cls.presets[name]
+
+    @classmethod
+    def check_settings(cls, settings: Iterable[str], preset: str | None = None) -> None:
+        if preset is not None:
+            require_choice("preset", preset, cls.presets)
+        parameters = inspect.signature(cls).parameters
+        if unknown := [name for name in settings if name not in parameters]:
+            raise SettingError(f"{cls.__name__} has no setting {first_few(unknown)}. It has: {', '.join(parameters)}.")
+
+    @classmethod
+    def require_events(cls, data: ParagraphDataModule) -> None:
+        if cls.needs_events and not any(example.events for example in data.examples("train")):
+            raise DataError(
+                f"{cls.__name__} learns from event times, and this data set has none. Give each sentence "
+                "a start and an end, or train MemoryParagraphCaptioner, which needs none."
+            )
 
     @classmethod
     def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
@@ -111,6 +137,17 @@ class VidparaModule(L.LightningModule, Pretrained):
 
     def check_data(self, data: ParagraphDataModule) -> None:
         """Refuse, before any training, a data set that this module cannot learn from."""
+        self.require_events(data)
+        if self.needs_candidates:
+            examples = data.examples("train")
+            bare = [example.id for example in examples if not example.candidates]
+            if len(bare) == len(examples):
+                raise DataError(
+                    f"This {type(self).__name__} learns from candidates, and the data has none. "
+                    "Use a CandidateDataModule, or train it with Pipeline.fit."
+                )
+            if bare:
+                warn(f"{len(bare):,} training videos have no candidates, and teach nothing ({first_few(bare)}).")
 
     @property
     def settings(self) -> Any:
@@ -127,6 +164,10 @@ class VidparaModule(L.LightningModule, Pretrained):
         if key not in self._openers:
             self._openers = {key: VideoOpener(self.feature_spec, runtime=Runtime.choose(self.device))}
         return self._openers[key](video)
+
+    def stack(self, videos: Sequence[Video]) -> Tensor:
+        """Pad videos' features to ``(videos, rows, width)``, on this module's device."""
+        return pad_rows([torch.from_numpy(video.features.rows) for video in videos])[0].to(self.device, self.dtype)
 
     def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
         """Score a split from each video's ``output``, ``references`` and ``events``. A test is `final`."""

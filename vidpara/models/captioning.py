@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from torch import nn
 
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import DataError, SettingError, first_few, require_choice, warn
+from vidpara.errors import DataError, SettingError, require_choice, warn
 from vidpara.models.base import VidparaModule
 from vidpara.models.wording import Search, fit_limit, report_limit, report_unknown_words
 from vidpara.text.rewards import Rewards
@@ -37,7 +37,7 @@ class CaptioningModule(VidparaModule):
         raise NotImplementedError
 
     @classmethod
-    def clip_counts(cls, data: ParagraphDataModule) -> list[int]:
+    def clip_counts(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> list[int]:
         """Count the rows behind each training input."""
         raise NotImplementedError
 
@@ -54,7 +54,7 @@ class CaptioningModule(VidparaModule):
         return {
             "vocabulary": vocabulary.words,
             "max_words": fit_limit([len(tokenize(text)) for text in texts], settings["max_words"]),
-            "max_clips": fit_limit(cls.clip_counts(data), settings["max_clips"]),
+            "max_clips": fit_limit(cls.clip_counts(data, settings), settings["max_clips"]),
         }
 
     @classmethod
@@ -74,8 +74,8 @@ class CaptioningModule(VidparaModule):
             settings: Constructor arguments to change, such as ``learning_rate`` or ``min_count``.
         """
         defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
-        if unknown := [name for name in settings if name not in defaults]:
-            raise SettingError(f"{type(self).__name__} has no setting {first_few(unknown)}. Check the spelling.")
+        self.check_settings(settings)
+        self.require_events(data)
         old, new = self.feature_spec, data.survey.spec
         same_features = old is not None and old.accepts(new) and (new.extractor is not None or old.extractor is None)
         caps = {name: max(defaults[name], self.hparams[name]) for name in ("max_words", "max_clips")}
@@ -130,6 +130,7 @@ class CaptioningModule(VidparaModule):
         return [parts[name] for name in self.settings.frozen]
 
     def check_data(self, data: ParagraphDataModule) -> None:
+        super().check_data(data)
         encoded = [self.vocabulary.encode(text) for group in self.texts_of(data) for text in group]
         report_unknown_words(self.vocabulary, encoded)
 
@@ -176,4 +177,5 @@ class CaptioningModule(VidparaModule):
     def _report_limits(self, data: ParagraphDataModule) -> None:
         words = [len(tokenize(text)) for group in self.texts_of(data) for text in group]
         report_limit("max_words", self.settings.max_words, words, "training texts are cut short")
-        report_limit("max_clips", self.settings.max_clips, self.clip_counts(data), "inputs are thinned out evenly")
+        clips = self.clip_counts(data, self.settings)
+        report_limit("max_clips", self.settings.max_clips, clips, "inputs are thinned out evenly")

@@ -16,12 +16,12 @@ from vidpara.models.alignment import timed_paragraph
 from vidpara.models.base import inference, is_many, without_dropout
 from vidpara.models.captioning import CaptioningModule
 from vidpara.models.schedules import warmup_then
-from vidpara.models.wording import Search, shifted, token_tensor, unpadded
+from vidpara.models.wording import Search, token_tensor, unpadded
 from vidpara.nn.joint_embedding import JointEmbedding
 from vidpara.nn.keyframe_encoder import Clips, KeyframeEncoder
 from vidpara.nn.layers import Standardize
 from vidpara.nn.memory_decoder import DecoderRun, MemoryDecoder
-from vidpara.nn.search import decode
+from vidpara.nn.search import decode, shifted
 from vidpara.nn.video_memory import VideoMemory
 from vidpara.records import Paragraph
 from vidpara.segments import spread
@@ -77,6 +77,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
             "weight_decay": 0.05,
         },
     }
+    default_epochs = 50
     gradient_norm = 2.0
     input_layers = ("standardize", "project", "embedding.video", "embedding_pretrained")
 
@@ -145,7 +146,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         return [list(example.references) for example in data.examples("train")]
 
     @classmethod
-    def clip_counts(cls, data: ParagraphDataModule) -> list[int]:
+    def clip_counts(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> list[int]:
         return list(data.survey.rows.values())
 
     @overload

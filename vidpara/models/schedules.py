@@ -27,3 +27,8 @@ def warmup_then(schedule: str, warmup: float, total: float) -> Callable[[int], f
         return 1 - progress if schedule == "linear" else (1 + math.cos(math.pi * progress)) / 2
 
     return factor
+
+
+def step_decay(factor: float, first: float, every: float, steps_per_epoch: float) -> Callable[[int], float]:
+    """Multiply by `factor` from epoch `first`, and again after `every` further epochs."""
+    return lambda done: factor ** (1 + (epoch - first) // every) if (epoch := done // steps_per_epoch) >= first else 1.0

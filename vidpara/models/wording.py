@@ -10,7 +10,7 @@ from torch import Tensor
 from vidpara.data.examples import pad_rows
 from vidpara.errors import SettingError, require_positive, warn
 from vidpara.nn.search import Decoded, Stepper, beam_search, decode
-from vidpara.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
+from vidpara.text.vocabulary import PAD, UNKNOWN, Vocabulary
 
 
 def fit_limit(lengths: Sequence[int], cap: int) -> int:
@@ -35,11 +35,6 @@ def report_unknown_words(vocabulary: Vocabulary, encoded: Sequence[Sequence[int]
 def token_tensor(encoded: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     """Pad id lists to ``(texts, words)``."""
     return pad_rows([torch.tensor(ids) for ids in encoded], PAD)[0].to(device)
-
-
-def shifted(targets: Tensor) -> Tensor:
-    """Return the decoder's input for these ``(..., words)`` targets."""
-    return torch.cat([torch.full_like(targets[..., :1], START), targets[..., :-1]], -1)
 
 
 def unpadded(tokens: Tensor) -> list[list[int]]:

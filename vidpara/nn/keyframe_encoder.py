@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from vidpara.nn.layers import EncoderLayer, FeedForward, sinusoids, xavier
+from vidpara.nn.layers import EncoderLayer, FeedForward, each, sinusoids, xavier
 
 
 class Clips(NamedTuple):
@@ -65,8 +65,7 @@ class KeyframeEncoder(nn.Module):
         """Encode ``(batch, clips, width)`` under a ``(batch, clips)`` mask."""
         x = self.dropout(x + sinusoids(x.shape[1], x))
         scores = torch.ones_like(x[..., :1])
-        for index, layer in enumerate(self.layers):
-            assert isinstance(layer, EncoderLayer)
+        for index, layer in enumerate(each(self.layers, EncoderLayer)):
             attended = layer.attend(x * scores, mask)  # Eq. 6 of the layer before, and Eq. 4
             if self.gates:
                 scores = self.gates[index](attended).sigmoid()  # Eq. 5

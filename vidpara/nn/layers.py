@@ -1,9 +1,13 @@
 """Small parts that several networks share."""
 
+from typing import TypeVar, cast
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def sinusoids(length: int, like: Tensor) -> Tensor:
@@ -104,3 +108,36 @@ class EncoderLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """Encode ``(batch, length, width)`` under a ``(batch, length)`` mask."""
         return self.transform(self.attend(x, mask))
+
+
+class AddAndNorm(nn.Module):
+    """How a post-norm sub-layer ends."""
+
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, update: Tensor) -> Tensor:
+        return self.norm(x + self.dropout(update))
+
+
+class AdditiveAttention(nn.Module):
+    """Bahdanau's logits, ``wᵀ tanh(A v + B h)``. The caller applies `key` once, and keeps the result."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key, self.query = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.out = nn.Linear(width, 1, bias=False)
+
+    def forward(self, keys: Tensor, state: Tensor) -> Tensor:
+        """Score ``(batch, length, width)`` keys against a ``(batch, width)`` state."""
+        return self.out(torch.tanh(keys + self.query(state)[:, None]))[..., 0]
+
+
+def causal_mask(length: int, device: torch.device) -> Tensor:
+    return torch.ones(length, length, dtype=torch.bool, device=device).tril()
+
+
+def each(modules: nn.ModuleList, kind: type[M]) -> list[M]:
+    """List a ``ModuleList``'s members under their own type."""
+    return cast(list[M], list(modules))

@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from vidpara.nn.cache import KeyValueCache
-from vidpara.nn.layers import Attention, FeedForward, at_least_float32, sinusoids, xavier
+from vidpara.nn.layers import Attention, FeedForward, at_least_float32, each, sinusoids, xavier
 from vidpara.nn.reuse import reused, reused_linear
 from vidpara.nn.video_memory import MemoryState, MemoryUpdate, VideoMemory
 
@@ -114,7 +114,7 @@ class DecoderRun:
         self.decoder, self.clips, self.length = decoder, clips, 0
         self.positions = sinusoids(capacity, decoder.embedding.weight)
         self.padding = at_least_float32(clips.new_zeros(mask.shape)).masked_fill(~mask, -math.inf)[:, None, None]
-        self.layers = [LayerRun(layer, clips, capacity) for layer in decoder.layers if isinstance(layer, DecoderLayer)]
+        self.layers = [LayerRun(layer, clips, capacity) for layer in each(decoder.layers, DecoderLayer)]
         self.state = decoder.memory and decoder.memory.initial(clips, mask)
         self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)
 

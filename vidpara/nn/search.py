@@ -93,6 +93,11 @@ def beam_search(stepper: Stepper, like: Tensor, beams: int, steps: int, block_ng
     return Decoded(tokens[winners, 1:], attentions[winners])
 
 
+def shifted(targets: Tensor) -> Tensor:
+    """Return the decoder's input for these ``(..., words)`` targets."""
+    return torch.cat([torch.full_like(targets[..., :1], START), targets[..., :-1]], -1)
+
+
 def forbid(logits: Tensor, first: bool) -> Tensor:
     """Rule out, in place, the special tokens that are never written, and an empty text."""
     logits = at_least_float32(logits)

@@ -1,10 +1,10 @@
 """From a video to a paragraph, through interchangeable stages."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import torch
 
@@ -12,22 +12,28 @@ from vidpara.errors import DataError, ModelError, SettingError, VideoError, Vidp
 from vidpara.pipeline import saving
 from vidpara.pipeline.protocols import METHODS
 from vidpara.pretrained import Pretrained, locate
+from vidpara.progress import track
 from vidpara.records import Caption, FeatureSpec, Paragraph, Segment
 from vidpara.runtime import Runtime
 from vidpara.storage import digest, read_config
-from vidpara.text.selection import Selection
+from vidpara.text.selection import Selection, weighted
 from vidpara.textfiles import PathLike
 from vidpara.video.source import Video, VideoLike, VideoOpener
+
+if TYPE_CHECKING:
+    from vidpara.data import ParagraphDataModule
 
 
 class Pipeline(Pretrained):
     """Describes videos: with VPCSum's stages, or with one `describer` alone.
 
-    Each stage is an object that follows its protocol in `vidpara.pipeline`, or the name or folder of a saved one.
+    Each stage is an object that follows its protocol in `vidpara.pipeline`, the name or folder of a
+    saved one, or a module to build in `fit`: its class, ``(class, preset)`` or ``(class, preset, settings)``.
 
     Args:
         summarizer: Gives the text score. With neither scorer, captions keep their proposals' scores.
         visual_weight: λ in ``text_score + λ * visual_score`` (VPCSum, Eq. 4).
+        event_sequence: Caption only the events that the visual scorer's ``select`` picks, not every proposal.
         selection: How the paragraph is chosen from the scored captions.
         max_sentences: Short for that setting of `selection`.
         extractor: The image encoder for video files. By default, the one that the stages learned from, or SigLIP.
@@ -45,6 +51,7 @@ class Pipeline(Pretrained):
         visual_scorer: Any = None,
         describer: Any = None,
         visual_weight: float = 1.0,
+        event_sequence: bool = False,
         selection: Selection | dict[str, Any] | None = None,
         max_sentences: int | None = None,
         extractor: str | None = None,
@@ -58,6 +65,7 @@ class Pipeline(Pretrained):
         self.visual_scorer = saving.as_stage(visual_scorer)
         self.describer = saving.as_stage(describer)
         self.visual_weight, self.extractor, self.step = visual_weight, extractor, step
+        self.event_sequence = event_sequence
         self.selection = Selection(**selection) if isinstance(selection, dict) else selection or Selection()
         if max_sentences is not None:
             self.selection = replace(self.selection, max_sentences=max_sentences)
@@ -123,8 +131,41 @@ class Pipeline(Pretrained):
                     raise
                 on_error(error)
 
+    def fit(
+        self,
+        data: "ParagraphDataModule",
+        trainer: Mapping[str, Any] | None = None,
+        *,
+        folder: PathLike = "runs/pipeline",
+        cross_fit: int = 0,
+        tune: bool = True,
+        keep: Collection[str] = (),
+    ) -> Self:
+        """Train the stages that are modules, in order, and take each one's best epoch.
+
+        Args:
+            trainer: Arguments of every stage's ``Trainer``, and ``batch_size``. Under a stage's name,
+                those for it alone: ``{"devices": 2, "captioner": {"max_epochs": 10}}``.
+            folder: Where runs and each stage's output are kept. What is there and still valid is not
+                done again, so the same call resumes after an interruption.
+            cross_fit: With k folds, the scorers learn from candidates written by stages that never saw those videos.
+            tune: Choose `visual_weight` and the number of sentences by validation CIDEr.
+            keep: The names of stages to leave as they are.
+        """
+        from vidpara.pipeline import fitting, tuning
+
+        stages, val = fitting.Fitting(self, data, trainer or {}, Path(folder), cross_fit, keep).run()
+        vars(self).update(stages)
+        if tune and val:
+            scored = {e.id: self.rank(e.candidates, self.open(data.video(e))) for e in track(val, "Tuning")}
+            weights = tuning.VISUAL_WEIGHTS if self.summarizer and self.visual_scorer else [self.visual_weight]
+            references = {example.id: example.references for example in val}
+            self.visual_weight, self.selection = tuning.tune(scored, references, self.selection, weights)
+        return self
+
     def open(self, video: VideoLike) -> Video:
         """Read a video as the stages need it, and put them on the device."""
+        saving.require_built(self.stages)
         for stage in self.stages.values():
             if hasattr(stage, "place"):
                 stage.place(self.runtime)
@@ -135,9 +176,14 @@ class Pipeline(Pretrained):
             self._openers = {key: VideoOpener(*key)}
         return self._openers[key](video)
 
+    def proposals(self, video: Video) -> list[Segment]:
+        return [Segment(*segment) for segment in self.proposer.propose(video)]
+
     def candidates(self, video: Video) -> list[Caption]:
         """Propose segments and caption each."""
-        segments = [Segment(*segment) for segment in self.proposer.propose(video)]
+        segments = self.proposals(video)
+        if self.event_sequence and segments:
+            segments = self.visual_scorer.select(video, segments)
         captions = _one_each("captioner", self.captioner.caption(video, segments), segments) if segments else []
         return [
             replace(caption, index=index, score=segment.score, start=span.start, end=span.end)
@@ -167,16 +213,21 @@ class Pipeline(Pretrained):
                 "A Pipeline needs a proposer and a captioner, or else a describer alone. "
                 "For one that is ready to use, call Pipeline.from_pretrained()."
             )
-        for role, stage in self.stages.items():
-            if not callable(getattr(stage, METHODS[role], None)):
+        kinds = {role: getattr(stage, "class_path", stage) for role, stage in self.stages.items()}
+        if self.event_sequence and not hasattr(kinds.get("visual_scorer"), "select"):
+            raise SettingError("event_sequence needs a visual_scorer with a select() method. Give an ESGNScorer.")
+        for role, kind in kinds.items():
+            if not callable(getattr(kind, METHODS[role], None)):
+                name = kind.__name__ if isinstance(kind, type) else type(kind).__name__
                 raise SettingError(
-                    f"A {type(stage).__name__} cannot be the {role}: it has no {METHODS[role]}() method. "
+                    f"A {name} cannot be the {role}: it has no {METHODS[role]}() method. "
                     "Give a pipeline, or a model that fits that role."
                 )
 
     def _settings(self) -> dict[str, Any]:
         return {
             "visual_weight": self.visual_weight,
+            "event_sequence": self.event_sequence,
             "selection": asdict(self.selection),
             "extractor": self.extractor,
             "step": self.step,
@@ -189,11 +240,6 @@ class Pipeline(Pretrained):
     def _load(cls, folder: Path, settings: dict[str, Any], overrides: dict[str, Any]) -> Self:
         stages = saving.load_stages(settings.pop("stages"), folder, handed_back=overrides)
         return cls(**settings | stages | overrides)
-
-
-def weighted(caption: Caption, visual_weight: float) -> Caption:
-    """Set a caption's score by VPCSum's Eq. 4."""
-    return replace(caption, score=(caption.text_score or 0.0) + visual_weight * (caption.visual_score or 0.0))
 
 
 def _scores(role: str, stage: Any, captions: Sequence[Caption], *video: Video) -> Sequence[float | None]:

@@ -1,9 +1,10 @@
 """A model that is yet to be built."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from vidpara.data import ParagraphDataModule
+from vidpara.errors import SettingError
 from vidpara.models import VidparaModule
 from vidpara.models.captioning import CaptioningModule
 from vidpara.pipeline.saving import fingerprint
@@ -24,6 +25,15 @@ class ModelRecipe:
     preset: str = "small"
     init_from: str | None = None
     init_args: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, module: Any = None, preset: str = "small", settings: dict[str, Any] | None = None) -> Self:
+        if not (isinstance(module, type) and issubclass(module, VidparaModule)):
+            raise SettingError(f"{module} is not a module that fit can build. Give an instance of it as the stage.")
+        return cls(module, preset, init_args=settings or {})
+
+    def check(self) -> None:
+        self.class_path.check_settings(self.init_args, self.preset)
 
     def build(self, data: ParagraphDataModule) -> tuple[VidparaModule, str]:
         """Return the module, and a digest of the weights that it starts from, if any."""

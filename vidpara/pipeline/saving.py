@@ -17,7 +17,11 @@ from vidpara.storage import digest, read_config
 
 
 def as_stage(stage: Any) -> Any:
-    """Load a stage that is given by name or folder, and pass any other through."""
+    """Load a stage that is given by name or folder, note one that is yet to be built, and pass any other through."""
+    if isinstance(stage, type | tuple):
+        from vidpara.pipeline.recipe import ModelRecipe
+
+        return ModelRecipe.of(*stage if isinstance(stage, tuple) else [stage])
     if not isinstance(stage, str | os.PathLike):
         return stage
     folder = locate(stage)
@@ -30,8 +34,14 @@ def as_stage(stage: Any) -> Any:
     return cls.from_pretrained(folder)
 
 
+def require_built(stages: Mapping[str, Any]) -> None:
+    if unbuilt := [role for role, stage in stages.items() if hasattr(stage, "class_path")]:
+        raise ModelError(f"The pipeline's {' and '.join(unbuilt)} are not trained yet. Call fit first.")
+
+
 def save_stages(stages: Mapping[str, Any], folder: Path) -> dict[str, str]:
     """Save each stage that can be saved in a sub-folder. Return every stage's class name."""
+    require_built(stages)
     for role, stage in stages.items():
         if hasattr(stage, "save_pretrained"):
             stage.save_pretrained(folder / role)

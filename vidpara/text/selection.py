@@ -109,6 +109,13 @@ def _widened(caption: Caption, same: list[Segment], others: list[Segment]) -> Ca
     return replace(caption, start=start, end=end)
 
 
+def weighted(caption: Caption, visual_weight: float) -> Caption:
+    """Set a caption's score by VPCSum's Eq. 4. With neither score, it keeps its proposal's."""
+    if caption.text_score is None and caption.visual_score is None:
+        return caption
+    return replace(caption, score=(caption.text_score or 0.0) + visual_weight * (caption.visual_score or 0.0))
+
+
 def time_order(captions: Sequence[Caption]) -> list[int]:
     """Sort positions by start, then end. If any caption has no start, the given order stands."""
     if any(caption.start is None for caption in captions):

@@ -7,6 +7,13 @@ _MODELS = Path(__file__).parent / "models"
 CLASSES = {
     "Pipeline": "vidpara.pipeline",
     "MemoryParagraphCaptioner": "vidpara.models",
+    "CaptionSummarizer": "vidpara.models",
+    "ESGNScorer": "vidpara.models",
+    "ProposalCaptioner": "vidpara.models",
+    "ProposalNet": "vidpara.models",
+    "LexRank": "vidpara.stages",
+    "LSA": "vidpara.stages",
+    "TrueSegments": "vidpara.stages",
     "WindowProposer": "vidpara.stages",
     "VLMCaptioner": "vidpara.stages",
     "CaptionAgreement": "vidpara.stages",

@@ -1,0 +1,88 @@
+"""Train VPCSum's four stages on Charades-mini with Charades-STA's events. The result is left in OUTPUT/pipeline."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import charades_mini
+import numpy as np
+from common import hardware, parser, print_scores, print_table
+
+from vidpara import CaptionSummarizer, CharadesDataModule, ESGNScorer, Pipeline, ProposalCaptioner, ProposalNet, Selection
+from vidpara.metrics.proposals import average_recall
+from vidpara.segments import as_array, tiou
+from vidpara.stages import LSA, LexRank, TrueSegments
+
+EPOCHS = {"proposer": 9, "captioner": 15, "visual_scorer": 8, "summarizer": 6}
+SMALL = ProposalCaptioner, "small", {"min_count": 2}
+NO_BLOCKING = Selection(blocking="none")
+
+
+def blind_proposals(data: CharadesDataModule, steps: int, count: int) -> np.ndarray:
+    """Choose, greedily, the fixed shares of a video that recall the most training events."""
+    first, last = np.triu_indices(steps)
+    cells = np.stack([first, last + 1], 1) / steps
+    events = np.concatenate([as_array(example.spans) / example.duration for example in data.examples("train")])
+    hits = (tiou(cells, events)[..., None] >= np.linspace(0.5, 0.95, 10)).reshape(len(cells), -1)
+    chosen = []
+    for _ in range(count):
+        chosen.append(hits.sum(1).argmax())
+        hits = hits[:, ~hits[chosen[-1]]]
+    return cells[chosen]
+
+
+def print_recall(proposer: ProposalNet, data: CharadesDataModule, split: str) -> None:
+    blind = blind_proposals(data, proposer.settings.steps, proposer.settings.proposals)
+    systems = {"ProposalNet": lambda e: proposer.propose(data.video(e)), "Fixed spans, no features": lambda e: blind * e.duration}
+    scores = {name: average_recall([(find(e), e.spans) for e in data.examples(split)]) for name, find in systems.items()}
+    rows = [[name, *(f"{value:.1f}" for value in found.values())] for name, found in scores.items()]
+    print_table(["", "AR@1", "AR@5", "AR@10", f"AR@{proposer.settings.proposals}", "AUC"], rows)
+
+
+def main() -> None:
+    flags = parser(__doc__, output=True)
+    flags.add_argument("--ablations", action="store_true", help="add the paper's Tables 1 and 3")
+    flags.add_argument("--split", default="test", choices=["val", "test"], help="what to score; tune on val")
+    flags.add_argument("--cross-fit", type=int, default=2, metavar="K", help="folds, or 0 (%(default)s)")
+    options = flags.parse_args()
+    data = charades_mini.load(options.data, batch_size=16)
+    trainer = charades_mini.TRAINER | {"devices": 1} | {role: {"max_epochs": count} for role, count in EPOCHS.items()}
+
+    def fit(tune: bool = True, cross_fit: int = options.cross_fit, **changes: Any) -> Pipeline:
+        """Train the full pipeline, or a variant. They share a folder, so each stage is trained once."""
+        stages = {"proposer": ProposalNet, "captioner": SMALL, "visual_scorer": ESGNScorer, "summarizer": CaptionSummarizer}
+        pipeline = Pipeline(**stages | {"selection": Selection(blocking="trigram")} | changes)
+        return pipeline.fit(data, trainer, folder=options.output, cross_fit=cross_fit, tune=tune)
+
+    began = time.perf_counter()
+    full = fit()
+    full.save_pretrained(options.output / "pipeline")
+    print(f"{hardware()}. Training took {(time.perf_counter() - began) / 60:.1f} minutes. Split: {options.split}.")
+    print(f"Tuned on validation: λ = {full.visual_weight}, at most {full.selection.max_sentences} sentences.\n")
+    print_recall(full.proposer, data, options.split)
+
+    systems = {"VPCSum": full, "Soft-NMS selection": fit(summarizer=None, visual_scorer=None, selection=NO_BLOCKING)}
+    if options.ablations:
+        for name in ("vtransformer", "tsrm", "mart"):
+            captioner = ProposalCaptioner, "small", SMALL[2] | {"architecture": name}
+            shared = {"captioner": captioner, "summarizer": None, "selection": NO_BLOCKING, "tune": False}
+            systems[f"ESGN selection, {name}"] = fit(**shared, event_sequence=True, cross_fit=0)
+            trained = systems[f"ESGN selection, {name}"].captioner
+            systems[f"True segments, {name}"] = Pipeline(proposer=TrueSegments.of(data), captioner=trained, selection=NO_BLOCKING)
+        unblocked = Pipeline(**full.stages, visual_weight=full.visual_weight, selection=replace(full.selection, blocking="none"))
+        systems |= {
+            "Hard labels": fit(summarizer=(CaptionSummarizer, "small", {"labels": "hard"})),
+            "No visual score": fit(visual_scorer=None),
+            "No trigram blocking": unblocked,
+            "No pretraining": fit(summarizer=(CaptionSummarizer, "small", {"encoder_mode": "untrained", "learning_rate": 2e-4})),
+            "No cross-fitting": fit(cross_fit=0),
+            "LexRank": fit(summarizer=LexRank(), visual_scorer=None, selection=NO_BLOCKING),
+            "LSA": fit(summarizer=LSA(), visual_scorer=None, selection=NO_BLOCKING),
+        }
+    texts = {name: charades_mini.describe(pipeline, data, options.split) for name, pipeline in systems.items()}
+    texts["VPCSum, each given to the wrong video"] = charades_mini.misassigned(texts["VPCSum"])
+    print_scores({name: charades_mini.score(found, data, options.split) for name, found in texts.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from tests.pipeline.fit_script import untrained
+from tests.toys import launch, official, world
+from tests.toys.modules import CAPTIONER, CASES, PROPOSER, SCORER
+from vidpara import CandidateDataModule, Caption, Pipeline, ProposalCaptioner, Selection, VidparaError, zoo
+from vidpara.pipeline.training import Job
+from vidpara.pipeline.tuning import tune
+from vidpara.stages import LexRank, TrueSegments, WindowProposer
+
+SHORT = world.QUIET | {"max_epochs": 1}
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Record what gets trained."""
+    seen = []
+    monkeypatch.setattr(Job, "run", lambda self, folder, run=Job.run: seen.append(self) or run(self, folder))
+    return seen
+
+
+def names(jobs):
+    return [type(job.model).__name__ for job in jobs]
+
+
+def test_the_whole_pipeline_learns_saves_and_redoes_only_what_changed(toy, tmp_path, jobs):
+    data, trainer = world.data(toy), world.QUIET | {"max_epochs": 3, "captioner": {"max_epochs": 15}}
+    trainer["proposer"] = {"max_epochs": 9}
+    pipeline = untrained(toy)
+    with pytest.raises(VidparaError, match="Call fit first"):
+        pipeline(np.ones((3, 8)))
+    pipeline.fit(data, trainer, folder=tmp_path)
+    assert names(jobs) == ["ProposalNet", "ProposalCaptioner", "ESGNScorer", "CaptionSummarizer"]
+    examples = data.splits["test"]
+    paragraphs = pipeline(list(map(data.video, examples)))
+    assert np.mean([p.text == e.references[0] for p, e in zip(paragraphs, examples, strict=True)]) > 0.6  # By chance: 1/12.
+    assert pipeline.selection.max_sentences == 2
+
+    pipeline.save_pretrained(tmp_path / "saved")
+    assert Pipeline.from_pretrained(tmp_path / "saved")(list(map(data.video, examples))) == paragraphs
+    (cache,) = tmp_path.glob("candidates-train-*")
+    assert len(CandidateDataModule(cache, toy / "references.json", val=0).splits["train"][0].candidates) == 6
+
+    jobs.clear()
+    assert untrained(toy).fit(data, trainer, folder=tmp_path).fingerprint() == pipeline.fingerprint()
+    assert jobs == []
+    untrained(toy).fit(data, trainer | {"captioner": {"max_epochs": 1}}, folder=tmp_path)
+    assert names(jobs) == ["ProposalCaptioner", "ESGNScorer", "CaptionSummarizer"]
+
+
+def test_cross_fitting_describes_each_video_with_stages_that_never_saw_it(toy, tmp_path, jobs, monkeypatch):
+    def confess(self, video, segments):
+        saw = video.id in seen[self.settings.dropout, float(self.network.out.weight.sum())]
+        return [Caption("seen" if saw else "new") for _ in segments]
+
+    def result(self, folder, team, result=Job.result):
+        model = result(self, folder, team)
+        if isinstance(model, ProposalCaptioner):
+            seen[model.settings.dropout, float(model.network.out.weight.sum())] = {
+                e.id for e in self.data.splits["train"]
+            }
+        return model
+
+    seen = {}
+    monkeypatch.setattr(Job, "result", result)
+    monkeypatch.setattr(ProposalCaptioner, "caption", confess)
+    untrained(toy, proposer=WindowProposer(), visual_scorer=None).fit(
+        world.data(toy), SHORT, folder=tmp_path, cross_fit=3
+    )
+    assert sorted(map(len, seen.values())) == [32, 32, 32, 48]
+    assert len(learned_from := jobs[-1].data.splits["train"]) == 48
+    assert {caption.text for example in learned_from for caption in example.candidates} == {"new"}
+
+
+def test_the_baselines_are_settings(toy, tmp_path, jobs):
+    data = world.data(toy)
+    video = data.video(example := data.splits["test"][0])
+    mart = ProposalCaptioner, "small", CAPTIONER | {"architecture": "mart", "segments": "predicted"}
+    esgn = untrained(toy, captioner=mart, summarizer=None, event_sequence=True, selection=Selection(blocking="none"))
+    esgn.fit(data, SHORT, folder=tmp_path, tune=False)
+    sequence = esgn.visual_scorer.select(video, esgn.proposer.propose(video))
+    assert [caption.span[:2] for caption in esgn(video).captions] == [segment[:2] for segment in sequence]
+
+    nms = Pipeline(proposer=esgn.proposer, captioner=esgn.captioner, selection=Selection(2, "none"))
+    assert {c.span[:2] for c in nms(video).captions} == {segment[:2] for segment in esgn.proposer.propose(video)[:2]}
+
+    jobs.clear()
+    told = Pipeline(proposer=TrueSegments.of(data), captioner=esgn.captioner, summarizer=LexRank())
+    told.fit(data, SHORT, folder=tmp_path, keep=["captioner"]).save_pretrained(tmp_path / "told")
+    assert [c.span for c in Pipeline.from_pretrained(tmp_path / "told")(video).candidates] == example.spans
+    assert jobs == []
+
+
+def test_a_describer_trains_too(toy, tmp_path):
+    data = world.data(toy)
+    pipeline = Pipeline(describer=CASES["third party"].module).fit(data, SHORT | {"max_epochs": 10}, folder=tmp_path)
+    assert all(pipeline(data.video(e)).text == e.events[0].text for e in data.splits["test"])
+
+
+def test_tuning_finds_the_weight_and_the_count():
+    truth = {"a": ["red fox runs far. old owl sits still."], "b": ["big ship sails off. wet dog barks loud."]}
+    scored = {
+        video: [
+            *(Caption(text, text_score=0.2, visual_score=1) for text in references[0].split(". ")),
+            Caption("nothing of the kind", text_score=0.9, visual_score=0),
+        ]
+        for video, references in truth.items()
+    }
+    assert tune(scored, truth, Selection()) == (1.0, Selection(2))
+
+
+def test_mistakes_come_before_any_training(toy, tmp_path, jobs):
+    data = world.data(toy)
+    untimed = data.with_splits(train=[example._replace(events=()) for example in data.splits["train"]])
+    with pytest.raises(VidparaError, match="event times"):
+        untrained(toy).fit(untimed, SHORT, folder=tmp_path)
+    with pytest.raises(VidparaError, match="no setting depth"):
+        untrained(toy, summarizer=(CASES["summarizer"].module, "small", {"depth": 1})).fit(data, SHORT, folder=tmp_path)
+    assert jobs == []
+
+
+def test_under_torchrun(toy, tmp_path):
+    launch.torchrun("-m", "tests.pipeline.fit_script", toy, tmp_path)
+    assert len(list(tmp_path.glob("*/done"))) == 4
+    assert Pipeline.from_pretrained(tmp_path / "pipeline")(toy / "features/test0.npy").text
+
+
+def smaller(toy):
+    stages = {"proposer": PROPOSER, "captioner": CAPTIONER, "visual_scorer": SCORER}
+    stages["summarizer"] = SCORER | {"encoder": str(toy / "bert")}
+    return [
+        f"--{role}.init_args.{name}={value}" for role, settings in stages.items() for name, value in settings.items()
+    ]
+
+
+@pytest.mark.parametrize("name", [name for name in zoo.recipes() if "vpcsum" in name])
+def test_the_shipped_recipes_run(name, toy, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dataset = name.partition("/")[0]
+    getattr(official, dataset)(tmp_path / "data" / dataset)
+    short = [f"--{role}.trainer.max_epochs=1" for role in ("proposer", "captioner", "visual_scorer", "summarizer")]
+    flags = (
+        *short,
+        *smaller(toy),
+        "--captioner.init_args.min_count=1",
+        "--data.num_workers=0",
+        "--trainer.accelerator=cpu",
+    )
+    code, _, err = run("fit-pipeline", "--config", name, *flags)
+    assert code == 0, err
+    assert run("caption", toy / "features/test0.npy", "--model", f"runs/{name}/pipeline")[1].strip()
+
+
+def test_a_killed_two_process_command_resumes(toy, tmp_path):
+    recipe = {
+        "data": {"class_path": "vidpara.VideoTextDataModule", "init_args": world.data_arguments(toy)},
+        "proposer": {"class_path": "vidpara.ProposalNet", "init_args": PROPOSER},
+        "captioner": {"class_path": "vidpara.ProposalCaptioner", "init_args": CAPTIONER, "trainer": {"max_epochs": 12}},
+        "summarizer": {"class_path": "vidpara.stages.LexRank"},
+        "trainer": SHORT | {"devices": 2},
+        "output": "run",
+    }
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    command = "-m", "vidpara", "fit-pipeline", "--config", "recipe.yaml"
+    with subprocess.Popen(
+        [sys.executable, *command], cwd=tmp_path, env=launch.environment(), start_new_session=True
+    ) as job:
+        while job.poll() is None and not list(tmp_path.glob("run/captioner-*/last.ckpt")):
+            time.sleep(0.01)
+        os.killpg(job.pid, signal.SIGKILL)
+    (finished,) = tmp_path.glob("run/*/done")
+    stamp = finished.stat().st_mtime_ns
+
+    assert "Restoring states" in launch.python(*command, cwd=tmp_path).stderr
+    assert finished.stat().st_mtime_ns == stamp
+    assert len(json.loads((tmp_path / "run/pipeline/config.json").read_text())["hyper_parameters"]["stages"]) == 3

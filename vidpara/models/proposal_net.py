@@ -1,0 +1,103 @@
+"""VPCSum's first stage: BMN (Lin et al. 2019)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from vidpara.data import Batch
+from vidpara.data.examples import pad_rows
+from vidpara.errors import require_positive
+from vidpara.losses.proposals import bmn_losses, bmn_targets
+from vidpara.metrics.proposals import average_recall
+from vidpara.models.base import VidparaModule, inference
+from vidpara.models.results import segment_pairs
+from vidpara.models.schedules import step_decay
+from vidpara.nn.bmn import BMN, Maps, interpolate
+from vidpara.nn.layers import Standardize
+from vidpara.records import Segment
+from vidpara.segments import as_array, soft_nms
+from vidpara.video.source import Video, VideoLike
+
+
+class ProposalNet(VidparaModule):
+    """Finds the stretches of a video that may hold an event. The defaults are the paper's.
+
+    Args:
+        features: The `FeatureSpec` of its input, as a dict.
+        steps: T: every video is rescaled to this many.
+        width: Of the layers along time. It must be a multiple of 4.
+        samples: N: the points by which the boundary-matching layer describes a span.
+        proposals: How many Soft-NMS keeps.
+        decay_after: The epoch from which the learning rate is a tenth.
+    """
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "small": {"steps": 32, "width": 64, "samples": 16, "proposals": 20, "feature_dropout": 0.3},
+    }
+    monitor = "val/auc"
+    default_epochs = 9
+    one_example_a_video = needs_events = True
+
+    def __init__(
+        self,
+        features: dict[str, Any],
+        *,
+        steps: int = 100,
+        width: int = 256,
+        samples: int = 32,
+        proposals: int = 100,
+        feature_dropout: float = 0.0,
+        learning_rate: float = 1e-3,
+        weight_decay: float = 1e-4,
+        decay_after: int = 7,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        require_positive(steps=steps, width=width, samples=samples, proposals=proposals)
+        self.standardize, self.feature_dropout = Standardize(features["width"]), nn.Dropout(feature_dropout)
+        self.network = BMN(features["width"], width, samples)
+
+    def propose(self, video: VideoLike) -> list[Segment]:
+        """Return the best segments, in seconds, from the likeliest down."""
+        return self._propose([self.open(video)])[0]
+
+    def forward(self, features: Tensor, videos: Sequence[Video]) -> Maps:
+        """Rescale the videos' padded ``(batch, rows, width)`` features to T steps, and read them."""
+        shares = (np.arange(self.settings.steps)[:, None] + [0, 0.5, 1]) / self.settings.steps
+        placed = [video.features for video in videos]
+        positions = np.stack([np.interp(shares * f.duration, f.times, np.arange(len(f.times))) for f in placed])
+        rescaled = interpolate(self.standardize(features), torch.from_numpy(positions).float().to(self.device))
+        return self.network(self.feature_dropout(rescaled))
+
+    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
+        # One padding row each, so that a batch without events still has a shape.
+        spans = [np.pad(as_array(example.spans) / example.duration, [(0, 1), (0, 0)]) for example in batch.examples]
+        events = pad_rows([torch.from_numpy(rows).float() for rows in spans])[0].to(self.device)
+        targets = bmn_targets(events, events[..., 1] > events[..., 0], self.settings.steps)
+        losses = bmn_losses(self(batch.features, batch.videos), targets)
+        return self.log_losses(batch, torch.stack(list(losses.values())).sum(), **losses)
+
+    def predict_step(self, batch: Batch, index: int = 0) -> list[list[Segment]]:
+        return self._propose(batch.videos)
+
+    def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
+        return average_recall(segment_pairs(results))
+
+    def configure_optimizers(self) -> Any:
+        schedule = step_decay(0.1, self.settings.decay_after, float("inf"), self.steps_per_epoch)
+        return self.adam(self.settings.learning_rate, schedule, weight_decay=self.settings.weight_decay)
+
+    @inference
+    def _propose(self, videos: Sequence[Video]) -> list[list[Segment]]:
+        first, last = np.triu_indices(self.settings.steps)
+        spans = np.stack([first, last + 1], 1) / self.settings.steps
+        confidences = self(self.stack(videos), videos).confidence().cpu().numpy()
+        kept = (soft_nms(spans, confidence[first, last], self.settings.proposals) for confidence in confidences)
+        return [
+            [Segment(start * video.duration, end * video.duration, score) for start, end, score in segments]
+            for video, segments in zip(videos, kept, strict=True)
+        ]

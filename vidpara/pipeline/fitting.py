@@ -1,0 +1,155 @@
+"""Training a pipeline's stages in order, each on the cached output of those before it."""
+
+import copy
+import random
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from vidpara.data import Example, ParagraphDataModule
+from vidpara.errors import DataError, require_choice
+from vidpara.formats.captions import read_entries
+from vidpara.formats.submission import entries, submission
+from vidpara.models import VidparaModule
+from vidpara.pipeline.protocols import METHODS
+from vidpara.pipeline.recipe import ModelRecipe
+from vidpara.pipeline.saving import fingerprint
+from vidpara.pipeline.training import Job, Team
+from vidpara.progress import track
+from vidpara.records import Caption, Segment
+from vidpara.runtime import Runtime
+from vidpara.storage import digest, write_json
+from vidpara.video.source import Video
+
+if TYPE_CHECKING:
+    from vidpara.pipeline.core import Pipeline
+
+VIDEOS_A_FILE = 100  # The most work that an interruption can lose.
+
+# A pipeline whose first stages are trained, and the videos that it is to describe, by split.
+_Share = tuple["Pipeline", str, list[Example]]
+
+
+class Fitting:
+    """One call of ``Pipeline.fit``, whose arguments these are."""
+
+    def __init__(
+        self,
+        pipeline: "Pipeline",
+        data: ParagraphDataModule,
+        trainer: Mapping[str, Any],
+        folder: Path,
+        cross_fit: int,
+        keep: Collection[str],
+    ) -> None:
+        for role in keep:
+            require_choice("A stage to keep", role, METHODS)
+        self.pipeline, self.data, self.folder, self.cross_fit = copy.copy(pipeline), data, folder, cross_fit
+        self.shared = {name: value for name, value in trainer.items() if name not in METHODS}
+        self.options = {role: self.shared | trainer.get(role, {}) for role in METHODS}
+        self.untrained = {
+            role: stage
+            for role, stage in pipeline.stages.items()
+            if isinstance(stage, ModelRecipe) or (isinstance(stage, VidparaModule) and role not in keep)
+        }
+        self._check()
+        self.team = Team.join(self.shared)
+        if self.team.size > 1 and pipeline.runtime.device.type == "cuda":
+            self.pipeline.runtime = pipeline.runtime._replace(device=Runtime.of_this_rank().device)
+
+    def run(self) -> tuple[dict[str, Any], list[Example]]:
+        """Return the trained stages, and the validation videos with their candidates."""
+        if self.pipeline.describer is not None:
+            return {"describer": self._train("describer", self.data)}, []
+        train, val = self.data.examples("train"), self.data.splits.get("val", [])
+        final = self._first_stages(train)
+        shares: list[_Share] = [(final, "val", val)]
+        if self.untrained.keys() & {"summarizer", "visual_scorer"}:
+            shares += self._folds(train) if self.cross_fit else [(final, "train", train)]
+        if final.event_sequence:  # The visual scorer then stands between the proposer and the captioner.
+            scorer = self._train("visual_scorer", self._with_outputs(shares, captions=False))
+            for pipeline, _, _ in shares:
+                pipeline.visual_scorer = scorer
+        described = self._with_outputs(shares, captions=True)
+        if not final.event_sequence:
+            final.visual_scorer = self._train("visual_scorer", described)
+        final.summarizer = self._train("summarizer", described)
+        return final.stages, described.splits.get("val", [])
+
+    def _check(self) -> None:
+        """Find out now, not after hours, if a later stage could not train."""
+        for stage in self.untrained.values():
+            (stage.class_path if isinstance(stage, ModelRecipe) else type(stage)).require_events(self.data)
+            if isinstance(stage, ModelRecipe):
+                stage.check()
+        if self.cross_fit and not 2 <= self.cross_fit <= len(self.data.examples("train")):
+            raise DataError(f"The training videos cannot make {self.cross_fit} folds. Give cross_fit=0, or from 2 up.")
+
+    def _folds(self, train: list[Example]) -> list[_Share]:
+        """Have each fold described by stages that never saw it, as new videos will be."""
+        order = random.Random(self.data.seed).sample(range(len(train)), len(train))
+        fold_of = [position % self.cross_fit for position in order]
+        shares: list[_Share] = []
+        for fold in range(self.cross_fit):
+            others = [example for example, number in zip(train, fold_of, strict=True) if number != fold]
+            own = [example for example, number in zip(train, fold_of, strict=True) if number == fold]
+            shares.append((self._first_stages(others), "train", own))
+        return shares
+
+    def _first_stages(self, train: list[Example]) -> "Pipeline":
+        """Return a pipeline whose proposer and captioner are trained on these videos. It has no scorers yet."""
+        pipeline, data = copy.copy(self.pipeline), self.data.with_splits(train=train)
+        pipeline.captioner = pipeline.summarizer = pipeline.visual_scorer = None
+        pipeline.proposer = self._train("proposer", data)
+        captioner = self.untrained.get("captioner")
+        if captioner is not None and _settings(captioner).get("segments") == "predicted":
+            data = self._with_outputs([(pipeline, "train", train)], captions=False)
+        pipeline.captioner = self._train("captioner", data)
+        return pipeline
+
+    def _train(self, role: str, data: ParagraphDataModule) -> Any:
+        if role not in self.untrained:
+            return getattr(self.pipeline, role)
+        stage, options, data = self.untrained[role], dict(self.options[role]), data.with_splits()
+        data.batch_size = options.pop("batch_size", data.batch_size)
+        torch.manual_seed(data.seed)
+        model, origin = (
+            stage.build(data) if isinstance(stage, ModelRecipe) else (copy.deepcopy(stage), fingerprint(stage))
+        )
+        job = Job(model, data, {"max_epochs": model.default_epochs} | options, origin)
+        return job.result(self.folder / f"{role}-{job.key()}", self.team)
+
+    def _with_outputs(self, shares: Sequence[_Share], captions: bool) -> ParagraphDataModule:
+        """Return the data with each video's proposals, captioned or bare, as its candidates."""
+        splits: dict[str, list[Example]] = {}
+        for pipeline, split, examples in shares:
+            writes: Callable[[Video], Sequence[Caption | Segment]] = (
+                pipeline.candidates if captions else pipeline.proposals
+            )
+            stages = pipeline.stages if captions else {"proposer": pipeline.proposer}
+            key = digest({role: fingerprint(stage) for role, stage in stages.items()}, self.data.stamp(examples))
+            folder = self.folder / f"{'candidates' if captions else 'proposals'}-{split}-{key}"
+            splits.setdefault(split, []).extend(
+                self._cached(folder, examples, lambda v, p=pipeline, w=writes: w(p.open(v)))
+            )
+        return self.data.with_splits(**splits)
+
+    def _cached(self, folder: Path, examples: list[Example], describe: Callable[..., Sequence[Any]]) -> list[Example]:
+        parts = {
+            folder / f"{start // VIDEOS_A_FILE:05}.json": examples[start : start + VIDEOS_A_FILE]
+            for start in range(0, len(examples), VIDEOS_A_FILE)
+        }
+        for path in track(list(parts)[self.team.rank :: self.team.size], f"Writing {folder.name}"):
+            if not path.exists():
+                results = {e.id: entries(describe(self.data.video(e)), scores=True) for e in parts[path]}
+                write_json(path, submission(results))
+        self.team.wait()
+        found = {video: entry.captions for path in parts for video, entry in read_entries(path).items()}
+        return [e._replace(candidates=tuple(replace(c, index=i) for i, c in enumerate(found[e.id]))) for e in examples]
+
+
+def _settings(stage: ModelRecipe | VidparaModule) -> Mapping[str, Any]:
+    return stage.init_args if isinstance(stage, ModelRecipe) else stage.hparams
