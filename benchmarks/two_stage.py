@@ -8,7 +8,15 @@ import charades_mini
 import numpy as np
 from common import hardware, parser, print_scores, print_table
 
-from vidpara import CaptionSummarizer, CharadesDataModule, ESGNScorer, Pipeline, ProposalCaptioner, ProposalNet, Selection
+from vidpara import (
+    CaptionSummarizer,
+    CharadesDataModule,
+    ESGNScorer,
+    Pipeline,
+    ProposalCaptioner,
+    ProposalNet,
+    Selection,
+)
 from vidpara.metrics.proposals import average_recall
 from vidpara.segments import as_array, tiou
 from vidpara.stages import LSA, LexRank, TrueSegments
@@ -33,8 +41,13 @@ def blind_proposals(data: CharadesDataModule, steps: int, count: int) -> np.ndar
 
 def print_recall(proposer: ProposalNet, data: CharadesDataModule, split: str) -> None:
     blind = blind_proposals(data, proposer.settings.steps, proposer.settings.proposals)
-    systems = {"ProposalNet": lambda e: proposer.propose(data.video(e)), "Fixed spans, no features": lambda e: blind * e.duration}
-    scores = {name: average_recall([(find(e), e.spans) for e in data.examples(split)]) for name, find in systems.items()}
+    systems = {
+        "ProposalNet": lambda e: proposer.propose(data.video(e)),
+        "Fixed spans, no features": lambda e: blind * e.duration,
+    }
+    scores = {
+        name: average_recall([(find(e), e.spans) for e in data.examples(split)]) for name, find in systems.items()
+    }
     rows = [[name, *(f"{value:.1f}" for value in found.values())] for name, found in scores.items()]
     print_table(["", "AR@1", "AR@5", "AR@10", f"AR@{proposer.settings.proposals}", "AUC"], rows)
 
@@ -50,7 +63,12 @@ def main() -> None:
 
     def fit(tune: bool = True, cross_fit: int = options.cross_fit, **changes: Any) -> Pipeline:
         """Train the full pipeline, or a variant. They share a folder, so each stage is trained once."""
-        stages = {"proposer": ProposalNet, "captioner": SMALL, "visual_scorer": ESGNScorer, "summarizer": CaptionSummarizer}
+        stages = {
+            "proposer": ProposalNet,
+            "captioner": SMALL,
+            "visual_scorer": ESGNScorer,
+            "summarizer": CaptionSummarizer,
+        }
         pipeline = Pipeline(**stages | {"selection": Selection(blocking="trigram")} | changes)
         return pipeline.fit(data, trainer, folder=options.output, cross_fit=cross_fit, tune=tune)
 
@@ -68,13 +86,19 @@ def main() -> None:
             shared = {"captioner": captioner, "summarizer": None, "selection": NO_BLOCKING, "tune": False}
             systems[f"ESGN selection, {name}"] = fit(**shared, event_sequence=True, cross_fit=0)
             trained = systems[f"ESGN selection, {name}"].captioner
-            systems[f"True segments, {name}"] = Pipeline(proposer=TrueSegments.of(data), captioner=trained, selection=NO_BLOCKING)
-        unblocked = Pipeline(**full.stages, visual_weight=full.visual_weight, selection=replace(full.selection, blocking="none"))
+            systems[f"True segments, {name}"] = Pipeline(
+                proposer=TrueSegments.of(data), captioner=trained, selection=NO_BLOCKING
+            )
+        unblocked = Pipeline(
+            **full.stages, visual_weight=full.visual_weight, selection=replace(full.selection, blocking="none")
+        )
         systems |= {
             "Hard labels": fit(summarizer=(CaptionSummarizer, "small", {"labels": "hard"})),
             "No visual score": fit(visual_scorer=None),
             "No trigram blocking": unblocked,
-            "No pretraining": fit(summarizer=(CaptionSummarizer, "small", {"encoder_mode": "untrained", "learning_rate": 2e-4})),
+            "No pretraining": fit(
+                summarizer=(CaptionSummarizer, "small", {"encoder_mode": "untrained", "learning_rate": 2e-4})
+            ),
             "No cross-fitting": fit(cross_fit=0),
             "LexRank": fit(summarizer=LexRank(), visual_scorer=None, selection=NO_BLOCKING),
             "LSA": fit(summarizer=LSA(), visual_scorer=None, selection=NO_BLOCKING),

@@ -1,21 +1,22 @@
 """``save_pretrained`` and ``from_pretrained``, for everything that has a saved folder."""
 
 import dataclasses
+import tempfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
 from vidpara import hub, zoo
-from vidpara.errors import ModelError, reason
+from vidpara.errors import ModelError, StorageError, reason
 from vidpara.runtime import is_main_process
-from vidpara.storage import atomic_folder, read_config, write_config
+from vidpara.storage import CONFIG, atomic_folder, read_config, write_config, write_text
 from vidpara.textfiles import PathLike
 
 
 def locate(source: PathLike) -> Path:
     """Find the folder that a path, a zoo name or a Hugging Face repo id stands for."""
     name = str(source)
-    if (Path(name) / "config.json").is_file():
+    if (Path(name) / CONFIG).is_file():
         return Path(name)
     if name in zoo.list_pretrained():
         return zoo.folder(name)
@@ -51,8 +52,10 @@ class Pretrained:
             write_config(staging, class_name(type(self)), self._save(staging))
 
     @classmethod
-    def from_pretrained(cls, source: PathLike, **overrides: Any) -> Self:
+    def from_pretrained(cls, source: PathLike | None = None, **overrides: Any) -> Self:
         """Load from a folder, a zoo name or a Hugging Face repo id. Keywords replace saved settings."""
+        if (source := source or zoo.DEFAULTS.get(cls.__name__)) is None:
+            raise ModelError(f"The zoo has no {cls.__name__}. Give the folder of a trained one, or use for_data.")
         folder = locate(source)
         saved_as, settings = read_config(folder)
         if saved_as.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
@@ -65,6 +68,28 @@ class Pretrained:
                 "Check the keywords given, and config.json."
             ) from error
 
+    def push_to_hub(
+        self, repo_id: str, description: str = "", *, private: bool = True, token: str | None = None
+    ) -> str:
+        """Upload the saved folder and a model card to the Hugging Face hub. Return the commit's address.
+
+        Args:
+            description: Markdown for the card. Say what data the model learned from, and on what terms.
+        """
+        from huggingface_hub import HfApi
+
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            write_text(Path(folder, "README.md"), _card(type(self), repo_id, description, Path(folder)))
+            try:
+                api = HfApi(token=token)
+                created = api.create_repo(repo_id, private=private, exist_ok=True)
+                return str(api.upload_folder(repo_id=created.repo_id, folder_path=folder))
+            except Exception as error:  # The client's errors share no base class with those of its transport.
+                raise StorageError(
+                    f"{repo_id}: the upload failed ({reason(error)}). Check the connection, and run `hf auth login`."
+                ) from None
+
     def _save(self, folder: Path) -> dict[str, Any]:
         """Write any further files, and return the settings for ``config.json``."""
         assert dataclasses.is_dataclass(self)
@@ -73,3 +98,15 @@ class Pretrained:
     @classmethod
     def _load(cls, folder: Path, settings: dict[str, Any], overrides: dict[str, Any]) -> Self:
         return cls(**settings | overrides)
+
+
+def _card(cls: type, repo_id: str, description: str, folder: Path) -> str:
+    package = "vidpara" if hasattr(import_module("vidpara"), cls.__name__) else cls.__module__
+    config = (folder / CONFIG).read_text(encoding="utf-8")
+    return (
+        f"---\nlibrary_name: vidpara\ntags: [video-captioning]\n---\n\n# {repo_id}\n\n"
+        f"{description or f'A {cls.__name__} for vidpara.'}\n\n"
+        f"```python\nfrom {package} import {cls.__name__}\n\n"
+        f"model = {cls.__name__}.from_pretrained({repo_id!r})\n```\n\n"
+        f"## Settings\n\n```json\n{config}```\n"
+    )

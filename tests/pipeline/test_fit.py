@@ -42,7 +42,9 @@ def test_the_whole_pipeline_learns_saves_and_redoes_only_what_changed(toy, tmp_p
     assert names(jobs) == ["ProposalNet", "ProposalCaptioner", "ESGNScorer", "CaptionSummarizer"]
     examples = data.splits["test"]
     paragraphs = pipeline(list(map(data.video, examples)))
-    assert np.mean([p.text == e.references[0] for p, e in zip(paragraphs, examples, strict=True)]) > 0.6  # By chance: 1/12.
+    assert (
+        np.mean([p.text == e.references[0] for p, e in zip(paragraphs, examples, strict=True)]) > 0.6
+    )  # By chance: 1/12.
     assert pipeline.selection.max_sentences == 2
 
     pipeline.save_pretrained(tmp_path / "saved")

@@ -35,6 +35,8 @@ def parse(arguments: list[str]) -> Namespace:
     _summarize(command("summarize", "Pick paragraphs from candidate captions."))
     _evaluate(command("evaluate", "Score predicted paragraphs against references."))
     _extract(command("extract", "Write a feature file for each video."))
+    models = command("models", "List the pretrained models, or show one's card.")
+    models.add_argument("name", nargs="?", metavar="NAME")
     for name, (summary, module) in _RECIPE_COMMANDS.items():
         command(name, summary, module)
     if arguments and arguments[0] in _RECIPE_COMMANDS:  # These have Lightning's parser, and its flags.

@@ -5,6 +5,7 @@ from vidpara.data.datasets import ActivityNetDataModule, CharadesDataModule, You
 from vidpara.data.examples import Batch, Event, Example
 from vidpara.data.module import ParagraphDataModule
 from vidpara.data.own import VideoTextDataModule
+from vidpara.data.text_only import TextOnlyDataModule
 
 __all__ = [
     "ActivityNetDataModule",
@@ -14,6 +15,7 @@ __all__ = [
     "Event",
     "Example",
     "ParagraphDataModule",
+    "TextOnlyDataModule",
     "VideoTextDataModule",
     "YouCookIIDataModule",
 ]

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from torch import nn
 
@@ -17,13 +17,7 @@ from vidpara.text.vocabulary import END, START, Vocabulary
 
 
 class CaptioningModule(VidparaModule):
-    """A module with the settings ``vocabulary``, ``min_count``, ``max_words``, ``max_clips`` and ``frozen``.
-
-    Attributes:
-        input_layers: The parts whose weights belong to one kind of features.
-    """
-
-    input_layers: ClassVar[tuple[str, ...]] = ()
+    """A module with the settings ``vocabulary``, ``min_count``, ``max_words``, ``max_clips`` and ``frozen``."""
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
         super().__init__()
@@ -96,6 +90,10 @@ class CaptioningModule(VidparaModule):
         """Return the settings that `adapt` changes: those that suit a short run from trained weights."""
         return {}
 
+    def stale_parts(self, same_features: bool) -> tuple[str, ...]:
+        """Name the parts that `adapt` starts afresh, such as those that belong to one kind of features."""
+        return ()
+
     def search(self, **options: Any) -> Search:
         return Search(**{"beams": self.settings.beams, "block_ngrams": self.settings.block_ngrams} | options)
 
@@ -156,7 +154,7 @@ class CaptioningModule(VidparaModule):
         """Copy what `old` has learned. Tables with a row for each word keep their old rows."""
         learned = old.state_dict()
         for name, tensor in self.state_dict().items():
-            if name not in learned or (not same_features and name.startswith(self.input_layers)):
+            if name not in learned or name.startswith(old.stale_parts(same_features)):
                 continue
             source = learned[name]
             if source.shape == tensor.shape:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, overload
 import torch
 from torch import Tensor, nn
 
-from vidpara.data import Batch, ParagraphDataModule
+from vidpara.data import Batch, ParagraphDataModule, TextOnlyDataModule
 from vidpara.data.examples import pad_rows
 from vidpara.errors import SettingError, require_choice, require_positive
 from vidpara.losses.keyframes import reconstruction_loss, sparsity_loss, triplet_loss
@@ -17,6 +17,7 @@ from vidpara.models.base import inference, is_many, without_dropout
 from vidpara.models.captioning import CaptioningModule
 from vidpara.models.schedules import warmup_then
 from vidpara.models.wording import Search, token_tensor, unpadded
+from vidpara.nn.anchors import AnchorInput
 from vidpara.nn.joint_embedding import JointEmbedding
 from vidpara.nn.keyframe_encoder import Clips, KeyframeEncoder
 from vidpara.nn.layers import Standardize
@@ -28,6 +29,7 @@ from vidpara.segments import spread
 from vidpara.text.vocabulary import PAD
 from vidpara.video.source import Video, VideoLike
 
+MAX_ANCHORS = 2048
 POLICY_WEIGHT, LIKELIHOOD_WEIGHT = 2.0, 0.1  # The mix that the authors' release fine-tunes with.
 
 
@@ -40,6 +42,8 @@ class MemoryParagraphCaptioner(CaptioningModule):
         max_words: The longest paragraph, in tokens.
         min_count: How often a word must occur for `for_data` to put it in the vocabulary.
         feature_dropout: Dropout on the features themselves, which helps on small data sets.
+        anchors, text_only: A `TextOnlyDataModule` sets these: the model then reads each row through its
+            nearest anchor sentences alone. After `adapt` to real video it also reads the rows themselves.
         exposure, decay: The two memory operations (Eq. 11-17 and 18-21).
         start_window: S of Eq. 12: a number of clips or, below 1, a fraction of them.
         history: W of Eq. 9.
@@ -79,7 +83,6 @@ class MemoryParagraphCaptioner(CaptioningModule):
     }
     default_epochs = 50
     gradient_norm = 2.0
-    input_layers = ("standardize", "project", "embedding.video", "embedding_pretrained")
 
     def __init__(
         self,
@@ -96,6 +99,8 @@ class MemoryParagraphCaptioner(CaptioningModule):
         feedforward: int = 2048,
         dropout: float = 0.2,
         feature_dropout: float = 0.0,
+        anchors: int = 0,
+        text_only: bool = False,
         exposure: bool = True,
         decay: bool = True,
         start_window: float = 50,
@@ -128,6 +133,10 @@ class MemoryParagraphCaptioner(CaptioningModule):
         self.standardize = Standardize(features["width"])
         self.feature_dropout = nn.Dropout(feature_dropout)
         self.project = nn.Linear(features["width"], width)
+        self.anchor_input = AnchorInput(features["width"], width, anchors) if anchors else None
+        if anchors:  # Fine-tuning starts from what the anchors alone give.
+            nn.init.zeros_(self.project.weight)
+            nn.init.zeros_(self.project.bias)
         self.encoder = KeyframeEncoder(width, heads, encoder_layers, feedforward, dropout, gated)
         memory = VideoMemory(width, exposure, decay, start_window, history) if exposure or decay else None
         self.decoder = MemoryDecoder(words, width, heads, decoder_layers, feedforward, dropout, memory)
@@ -140,6 +149,18 @@ class MemoryParagraphCaptioner(CaptioningModule):
                     "Only learned keyframes with a reconstruction_weight use the joint embedding. Set those."
                 )
             self.monitor = "val/recall"
+
+    @classmethod
+    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
+        found = super().settings_from(data, settings) | {"text_only": isinstance(data, TextOnlyDataModule)}
+        if isinstance(data, TextOnlyDataModule):
+            found["anchors"] = settings["anchors"] or min(MAX_ANCHORS, len(data.sentence_vectors))
+        return found
+
+    def calibrate(self, data: ParagraphDataModule) -> None:
+        super().calibrate(data)
+        if self.anchor_input and isinstance(data, TextOnlyDataModule):
+            self.anchor_input.calibrate(torch.from_numpy(data.sentence_vectors))
 
     @classmethod
     def texts_of(cls, data: ParagraphDataModule) -> list[list[str]]:
@@ -170,7 +191,8 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     def encode(self, features: Tensor, mask: Tensor, select: bool = False) -> Clips:
         """Encode ``(batch, clips, features)``. Keyframes are weighted softly, or with `select` picked out."""
-        clips = self.encoder(self.project(self.feature_dropout(self.standardize(features))), mask)
+        rows = 0 if self.settings.text_only else self.project(self.feature_dropout(self.standardize(features)))
+        clips = self.encoder(rows + self.anchor_input(features) if self.anchor_input else rows, mask)
         if self.settings.keyframes == "uniform":
             return clips.evenly(self.settings.keyframe_ratio)
         return (
@@ -221,13 +243,21 @@ class MemoryParagraphCaptioner(CaptioningModule):
         )
 
     def fine_tuning_settings(self, same_features: bool) -> dict[str, Any]:
-        return {"objective": "likelihood", "schedule": "cosine", "warmup_steps": 200}
+        anchors = self.settings.anchors if same_features else 0
+        return {"objective": "likelihood", "schedule": "cosine", "warmup_steps": 200, "anchors": anchors}
+
+    def stale_parts(self, same_features: bool) -> tuple[str, ...]:
+        if not same_features:
+            return "standardize", "project", "anchor_input", "embedding.video", "embedding_pretrained"
+        return ("standardize",) if self.settings.text_only else ()  # It measured sentences, not frames.
 
     def idle_parts(self) -> list[nn.Module]:
         if self.settings.objective == "embedding":
-            return [self.project, self.encoder, self.decoder]
+            return [part for part in self.children() if part is not self.embedding]
         fixed = self.settings.objective == "reinforce" or bool(self.embedding_pretrained)
-        return [self.embedding] if self.embedding is not None and fixed else []
+        return [
+            part for part, idle in [(self.embedding, fixed), (self.project, self.settings.text_only)] if part and idle
+        ]
 
     @inference
     def _describe(self, videos: Sequence[Video], search: Search) -> list[Paragraph]:

@@ -75,7 +75,6 @@ class ProposalCaptioner(CaptioningModule):
     default_epochs = 25
     one_example_a_video = needs_events = True
     gradient_norm = 1.0
-    input_layers = ("standardize", "network.project")
 
     def __init__(
         self,
@@ -156,6 +155,9 @@ class ProposalCaptioner(CaptioningModule):
 
     def fine_tuning_settings(self, same_features: bool) -> dict[str, Any]:
         return {"objective": "likelihood", "schedule": "cosine", "word_vectors": None}
+
+    def stale_parts(self, same_features: bool) -> tuple[str, ...]:
+        return () if same_features else ("standardize", "network.project")
 
     def caption(self, video: VideoLike, segments: Sequence[Sequence[Any]], **search: Any) -> list[Caption]:
         """Write one caption for each ``(start, end)``, in the order given.

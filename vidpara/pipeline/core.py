@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 
 import torch
 
+from vidpara import zoo
 from vidpara.errors import DataError, ModelError, SettingError, VideoError, VidparaError
 from vidpara.pipeline import saving
 from vidpara.pipeline.protocols import METHODS
@@ -74,12 +75,12 @@ class Pipeline(Pretrained):
         self._check_stages()
 
     @classmethod
-    def from_pretrained(cls, source: PathLike = "vpcsum-zeroshot", **overrides: Any) -> Self:
+    def from_pretrained(cls, source: PathLike | None = None, **overrides: Any) -> Self:
         """Load a pipeline, or a lone describer, from a zoo name, a folder or a Hugging Face repo id.
 
         Keywords replace saved stages and settings. A stage of your own class must be handed back this way.
         """
-        folder = locate(source)
+        folder = locate(source or zoo.DEFAULTS["Pipeline"])
         if "stages" not in read_config(folder)[1]:
             return cls(describer=overrides.pop("describer", folder), **overrides)
         return super().from_pretrained(folder, **overrides)

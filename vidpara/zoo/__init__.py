@@ -4,6 +4,11 @@ from pathlib import Path
 
 _MODELS = Path(__file__).parent / "models"
 
+DEFAULTS = {
+    "Pipeline": "vpcsum-zeroshot",
+    "CaptionSummarizer": "summarizer-activitynet",
+    "MemoryParagraphCaptioner": "memory-activitynet-text",
+}
 CLASSES = {
     "Pipeline": "vidpara.pipeline",
     "MemoryParagraphCaptioner": "vidpara.models",

@@ -1,0 +1,109 @@
+"""Training on text alone: sentences stand in for frames, in a space that an image-text model gives both."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vidpara.data.examples import Example, Splits
+from vidpara.data.own import VideoTextDataModule
+from vidpara.data.stores import FeatureStore
+from vidpara.errors import SettingError
+from vidpara.progress import track
+from vidpara.records import Features, FeatureSpec
+from vidpara.runtime import Runtime
+from vidpara.storage import cache_folder, digest
+from vidpara.text.tokens import split_sentences
+from vidpara.video.feature_files import from_array, read_features, write_features
+
+ROWS = 24
+SENTENCES_A_FILE = 1024
+
+
+class TextOnlyDataModule(VideoTextDataModule):
+    """Paragraphs with no video. A `MemoryParagraphCaptioner` trained on them captions real video.
+
+    It takes the arguments of `VideoTextDataModule`, but for ``videos`` and ``features``. The
+    ``extractor`` (SigLIP) must have a text encoder. Its sentence embeddings are cached.
+    """
+
+    def read_splits(self) -> Splits:
+        if self.videos or self.features:
+            raise SettingError("TextOnlyDataModule makes its own features. Leave out videos= and features=.")
+        self._text = super().read_splits()
+        return self._text
+
+    def open_features(self, ids: Sequence[str]) -> FeatureStore:
+        from vidpara.video.extractor import SIGLIP, FeatureExtractor
+
+        extractor = FeatureExtractor(self.extractor or SIGLIP, self.step or 1.0, Runtime.of_this_rank())
+        examples = {example.id: example for examples in self._text.values() for example in examples}
+        sentences = sorted({text for example in examples.values() for text, _, _ in _layout(example)})
+        folder = Path(self.cache or cache_folder("sentences"), extractor.fingerprint())
+        vectors = dict(zip(sentences, _embed(sentences, extractor, folder), strict=True))
+        trained_on = {text for example in self._text["train"] or examples.values() for text, _, _ in _layout(example)}
+        self._sentence_vectors = np.stack([vectors[text] for text in sorted(trained_on)])
+        spec = FeatureSpec(self._sentence_vectors.shape[1], extractor.name, extractor.step)
+        return _SentenceStore(folder, examples, vectors, self._sentence_vectors, spec)
+
+    @property
+    def sentence_vectors(self) -> NDArray[np.float32]:
+        """The training sentences' embeddings, ``(sentences, width)``."""
+        self.setup()
+        return self._sentence_vectors
+
+
+class _SentenceStore(FeatureStore):
+    """Lays each sentence on its own time span, blurred as a frame would blur it.
+
+    A frame shows the video's topic more than the sentence, and often suggests something else too.
+    """
+
+    def __init__(
+        self,
+        location: Path,
+        examples: Mapping[str, Example],
+        vectors: Mapping[str, NDArray[np.float32]],
+        others: NDArray[np.float32],
+        spec: FeatureSpec,
+    ) -> None:
+        super().__init__(location, dict.fromkeys(examples, ()))
+        self.examples, self.vectors, self.others, self.spec = examples, vectors, others, spec
+        self.centre = others.mean(0)
+
+    def stamp(self, key: str) -> list[object]:
+        return [self.location, self.examples[key]]
+
+    def _read(self, key: str, step: float | None, duration: float | None) -> Features:
+        texts, starts, ends = zip(*_layout(self.examples[key]), strict=True)
+        duration = duration or max(*ends, 1.0)
+        random = np.random.default_rng(zlib.crc32(key.encode()))
+        times = (np.arange(ROWS)[:, None] + 0.5) * duration / ROWS
+        distance = np.maximum(np.array(starts) - times, times - np.array(ends)).clip(0)
+        own = np.stack([self.vectors[text] for text in texts]) - self.centre
+        shown = own[(distance + 1e-3 * random.random(distance.shape)).argmin(1)]  # Any sentence that covers the row.
+        stray = self.others[random.integers(len(self.others), size=ROWS)] - self.centre
+        share, strays = random.random((2, ROWS, 1))
+        rows = share * shown + (1 - share) * own.mean(0) + 0.7 * strays * stray
+        return from_array(rows, key, None, duration)._replace(spec=self.spec)
+
+
+def _layout(example: Example) -> Sequence[tuple[str, float, float]]:
+    """Return the timed sentences. Without times, they share the video equally."""
+    sentences = split_sentences(example.references[0])
+    length = (example.duration or ROWS) / len(sentences)
+    return example.events or [(text, i * length, (i + 1) * length) for i, text in enumerate(sentences)]
+
+
+def _embed(sentences: Sequence[str], extractor: Any, folder: Path) -> NDArray[np.float32]:
+    parts = []
+    for start in track(range(0, len(sentences), SENTENCES_A_FILE), "Embedding sentences"):
+        some = sentences[start : start + SENTENCES_A_FILE]
+        path = folder / f"{digest(some)}.npz"
+        if not path.exists():
+            write_features(path, from_array(extractor.encode_texts(some), str(path)))
+        parts.append(read_features(path).rows)
+    return np.concatenate(parts)
