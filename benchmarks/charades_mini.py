@@ -1,17 +1,10 @@
 """Charades-mini: CLIP ViT-B/32 features of 1,181 Charades videos, split by actor, and how to train and score on it."""
 
-import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
 from vidpara import CharadesDataModule, Pipeline
 from vidpara.metrics import Evaluation, evaluate
-
-TRAINER = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
-
-logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-warnings.filterwarnings("ignore", module="lightning")
 
 
 def load(data: Path, **options: Any) -> CharadesDataModule:

@@ -1,15 +1,23 @@
 """What the benchmarks share: their flags, the hardware's name, and tables."""
 
 import argparse
+import logging
 import platform
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import lightning  # noqa: F401 (it sets its logger's level on import, so it must come before ours)
 import torch
 
 from vidpara.metrics import Evaluation
 from vidpara.metrics.evaluation import LABELS
+
+TRAINER = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+
+logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+warnings.filterwarnings("ignore", module="lightning")
 
 
 def parser(description: str | None, output: bool = False) -> argparse.ArgumentParser:
@@ -40,3 +48,7 @@ def print_scores(systems: Mapping[str, Evaluation], metrics: Sequence[str] = ("b
         others = [f"{scores[metric]:.1f}" if metric in scores else "" for metric in metrics]
         rows.append([name, f"{scores['cider']:.1f} ({low:.1f} to {high:.1f})", *others])
     print_table(["", "CIDEr", *(LABELS[metric] for metric in metrics)], rows)
+
+
+def lead(ours: Evaluation, theirs: Evaluation) -> str:
+    return "{difference:+.1f} ({low:+.1f} to {high:+.1f})".format(**ours.compare(theirs)["cider"])

@@ -4,10 +4,9 @@ import time
 
 import charades_mini
 import lightning as L
-from common import hardware, parser, print_scores, print_table
+from common import TRAINER, hardware, lead, parser, print_scores, print_table
 
 from vidpara import MemoryParagraphCaptioner, Pipeline
-from vidpara.metrics import Evaluation
 from vidpara.models import RunFolder
 
 EPOCHS, REINFORCE_EPOCHS, EMBEDDING_EPOCHS = 12, 2, 4
@@ -29,7 +28,7 @@ def main() -> None:
             model = MemoryParagraphCaptioner.from_pretrained(start.model, **settings)
         else:
             model = MemoryParagraphCaptioner.for_data(data, "small", **SHARED, **settings)
-        run.fit(L.Trainer(max_epochs=epochs, devices=1, callbacks=[run], **charades_mini.TRAINER), model, data)
+        run.fit(L.Trainer(max_epochs=epochs, devices=1, callbacks=[run], **TRAINER), model, data)
         print(f"{name}: {model.monitor} {run.best:.1f}, {time.perf_counter() - began:.0f} s", flush=True)
         return run
 
@@ -60,10 +59,6 @@ def main() -> None:
         print_table(
             ["", "CIDEr's lead over vanilla"], [[name, lead(scores[name], scores["Vanilla"])] for name in runs][1:]
         )
-
-
-def lead(ours: Evaluation, theirs: Evaluation) -> str:
-    return "{difference:+.1f} ({low:+.1f} to {high:+.1f})".format(**ours.compare(theirs)["cider"])
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Any
 
 import charades_mini
 import numpy as np
-from common import hardware, parser, print_scores, print_table
+from common import TRAINER, hardware, parser, print_scores, print_table
 
 from vidpara import (
     CaptionSummarizer,
@@ -59,7 +59,7 @@ def main() -> None:
     flags.add_argument("--cross-fit", type=int, default=2, metavar="K", help="folds, or 0 (%(default)s)")
     options = flags.parse_args()
     data = charades_mini.load(options.data, batch_size=16)
-    trainer = charades_mini.TRAINER | {"devices": 1} | {role: {"max_epochs": count} for role, count in EPOCHS.items()}
+    trainer = TRAINER | {"devices": 1} | {role: {"max_epochs": count} for role, count in EPOCHS.items()}
 
     def fit(tune: bool = True, cross_fit: int = options.cross_fit, **changes: Any) -> Pipeline:
         """Train the full pipeline, or a variant. They share a folder, so each stage is trained once."""

@@ -46,7 +46,7 @@ def test_beam_search_finds_what_greedy_search_misses():
 @pytest.mark.parametrize(("temperature", "share"), [(1, 0.75), (0.5, 0.9)])
 def test_sampling_follows_the_distribution_and_pads_finished_rows(temperature, share):
     chain = Chain({(START, A): 0.75, (START, B): 0.25, (A, END): 1, (B, C): 1, (C, END): 1})
-    tokens = decode(chain, torch.full((4000,), float(temperature)), 5).tokens
+    tokens = decode(chain, torch.zeros(4000), 5, torch.full((4000,), float(temperature))).tokens
     assert set(map(tuple, tokens.tolist())) == {(A, END, PAD), (B, C, END)}
     assert math.isclose((tokens[:, 0] == A).float().mean(), share, abs_tol=0.025)
 

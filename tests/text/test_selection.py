@@ -1,5 +1,7 @@
 from itertools import combinations
+from math import log
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from vidpara import Caption, Selection, VidparaError
 from vidpara.records import Segment
 from vidpara.segments import covered_share
 from vidpara.text.tokens import ngrams, words
+from vidpara.text.whole_set import best_set
 
 
 def chosen(selection, *texts):
@@ -44,6 +47,33 @@ def test_widening_takes_in_adjoining_repeats_up_to_the_neighbours():
     spans = [("runs", 0, 2, 0), ("runs", 3, 5, 0), ("runs", 4, 6, 1), ("runs", 6, 9, 0), ("sits", 8, 10, 1)]
     picks = Selection(widen=True)([Caption(text, start=a, end=b, score=score) for text, a, b, score in spans])
     assert [(c.text, c.start, c.end) for c in picks] == [("runs", 3, 8), ("sits", 8, 10)]
+
+
+def test_a_set_chosen_as_a_whole_gives_up_the_best_caption_for_two_that_it_blocks():
+    texts = {"he cuts the bread and pours the tea": 0.6, "he cuts the bread slowly": 0.5, "she pours the tea out": 0.5}
+    candidates = [Caption(text, score=score) for text, score in texts.items()]
+    assert Selection(2, "trigram")(candidates) == candidates[:1]
+    assert Selection(2, "trigram", sentence_words=5)(candidates) == candidates[1:]
+
+
+@given(st.integers(1, 7), st.integers(1, 3), st.integers(0, 999))
+def test_the_beam_finds_the_best_of_all_small_sets(count, most, seed):
+    random = np.random.default_rng(seed)
+    scores, lengths = random.uniform(0.1, 1, count), random.integers(1, 20, count)
+    shared = np.triu(random.choice([0, 0, 1, np.inf], (count, count)), 1)
+
+    def value(members):
+        total = sum(lengths[i] for i in members)
+        cosine = sum(scores[i] * lengths[i] ** 0.5 for i in members) / total**0.5
+        return log(cosine) - 0.1 * sum(shared[pair] for pair in combinations(members, 2)) - log(total / 20) ** 2 / 0.245
+
+    everything = [members for size in range(1, most + 1) for members in combinations(range(count), size)]
+    assert best_set(scores, lengths, shared + shared.T, most, 20) == max(everything, key=value)
+
+
+def test_embeddings_block_paraphrases_with_no_words_in_common():
+    candidates = [Caption("He walks in.", score=1), Caption("A man enters.", score=0)]
+    assert Selection()(candidates, np.ones((2, 1))) == candidates[:1]
 
 
 def test_covered_share_counts_overlaps_once():

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -34,6 +34,12 @@ def _tokenizer_of(name: str) -> dict[str, Any]:
     return json.loads(tokenizer.backend_tokenizer.to_str())
 
 
+@lru_cache(maxsize=2)
+def _known_vectors(name: str, limit: int) -> dict[str, Tensor]:
+    """What a frozen encoder has read so far, for all the summarizers that use it."""
+    return {}
+
+
 class CaptionEncoder(nn.Module):
     """With a `config`, an encoder that trains and is saved. Without, a frozen one, loaded by name when it is needed."""
 
@@ -44,10 +50,9 @@ class CaptionEncoder(nn.Module):
         if getattr(self.trained, "pooler", None) is not None:
             self.trained.pooler = None  # It would get no gradient, which DDP does not allow.
         self._frozen: dict[torch.device, Any] = {}  # Not a sub-module, and so in no checkpoint.
-        self._vectors: dict[str, Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_frozen": {}, "_vectors": {}}
+        return super().__getstate__() | {"_frozen": {}}
 
     @cached_property
     def config(self) -> Any:
@@ -78,13 +83,14 @@ class CaptionEncoder(nn.Module):
 
     def alone(self, texts: Sequence[str], limit: int, device: torch.device) -> Tensor:
         """Read each caption by itself, as the mean of its tokens. A frozen encoder reads a text only once."""
-        known = {} if self.trained or len(self._vectors) > CACHED_CAPTIONS else self._vectors
+        known = {} if self.trained else _known_vectors(self.name, limit)
+        if len(known) > CACHED_CAPTIONS:
+            known.clear()
         new = sorted({text for text in texts if text not in known}, key=lambda text: (len(text), text))
         for start in range(0, len(new), 32):
             batch = new[start : start + 32]
             vectors = masked_mean(*self._run(self.tokenize(batch, limit), device))
             known.update(zip(batch, vectors if self.trained else vectors.cpu(), strict=True))
-        self._vectors = {} if self.trained else known
         return torch.stack([known[text] for text in texts]).to(device)
 
     def _run(

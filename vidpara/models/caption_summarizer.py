@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, overload
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vidpara import hub
@@ -70,6 +71,7 @@ class CaptionSummarizer(VidparaModule):
             "feedforward": 256,
             "times": True,
             "agreement": True,
+            "selection": {"blocking": "content", "sentence_words": 11},
             "learning_rate": 1e-3,
             "schedule": "cosine",
         },
@@ -170,7 +172,7 @@ class CaptionSummarizer(VidparaModule):
             ]
             for pair in zip(lists, self._score(lists), strict=True)
         ]
-        return [Paragraph(choose(candidates), candidates) for candidates in scored]
+        return [Paragraph(choose(candidates, self._meanings(candidates)), candidates) for candidates in scored]
 
     def training_step(self, batch: Batch, index: int = 0) -> Tensor:
         windows = self._windows([example.candidates for example in batch.examples])
@@ -218,6 +220,13 @@ class CaptionSummarizer(VidparaModule):
                 runs = overlapping_windows([1] * len(order), WINDOW_CAPTIONS)
             windows += [_Window(owner, [order[i] for i in run], [captions[order[i]] for i in run]) for run in runs]
         return windows
+
+    def _meanings(self, captions: Sequence[Caption]) -> NDArray[np.float32] | None:
+        """Return the sentence embeddings that a frozen encoder has just made. A trained one's drift from meaning."""
+        if not captions or (self.settings.reads, self.settings.encoder_mode) != ("alone", "frozen"):
+            return None
+        vectors = self.encoder.alone([caption.sentence for caption in captions], self._budget, self.device)
+        return F.normalize(vectors).cpu().numpy()
 
     def _clues(self, captions: Sequence[Caption]) -> Tensor:
         columns = [np.zeros((len(captions), 0), np.float32)]

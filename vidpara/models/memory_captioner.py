@@ -18,17 +18,19 @@ from vidpara.models.captioning import CaptioningModule
 from vidpara.models.schedules import warmup_then
 from vidpara.models.wording import Search, token_tensor, unpadded
 from vidpara.nn.anchors import AnchorInput
+from vidpara.nn.graphs import GraphedDecoder
 from vidpara.nn.joint_embedding import JointEmbedding
 from vidpara.nn.keyframe_encoder import Clips, KeyframeEncoder
 from vidpara.nn.layers import Standardize
 from vidpara.nn.memory_decoder import DecoderRun, MemoryDecoder
-from vidpara.nn.search import decode, shifted
+from vidpara.nn.search import Decoded, decode, shifted
 from vidpara.nn.video_memory import VideoMemory
 from vidpara.records import Paragraph
 from vidpara.segments import spread
 from vidpara.text.vocabulary import PAD
 from vidpara.video.source import Video, VideoLike
 
+GRAPH_DEVICES = {"cuda"}
 MAX_ANCHORS = 2048
 POLICY_WEIGHT, LIKELIHOOD_WEIGHT = 2.0, 0.1  # The mix that the authors' release fine-tunes with.
 
@@ -58,6 +60,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         diversity_weight: β of Eq. 23.
         learning_rate: The peak, which `schedule` reaches after `warmup_steps`.
         beams, block_ngrams: The search that validation, tests and pipelines use. See `generate`.
+        cuda_graphs: On a GPU, run the word loop as a CUDA graph, in training and in generation.
         frozen: Names of parts that do not train, such as ``"encoder"``.
     """
 
@@ -120,6 +123,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         weight_decay: float = 0.0,
         beams: int = 1,
         block_ngrams: int = 0,
+        cuda_graphs: bool = False,
         frozen: Sequence[str] = (),
     ) -> None:
         super().__init__(vocabulary)
@@ -142,6 +146,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         self.decoder = MemoryDecoder(words, width, heads, decoder_layers, feedforward, dropout, memory)
         reconstructs = gated and reconstruction_weight > 0
         self.embedding = JointEmbedding(features["width"], words, embedding_width) if reconstructs else None
+        self._graphed: GraphedDecoder | None = None
         self.register_buffer("embedding_pretrained", torch.tensor(False))
         if objective == "embedding":
             if not reconstructs:
@@ -201,7 +206,9 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     def forward(self, clips: Clips, targets: Tensor) -> Tensor:
         """Return the ``(batch, words, vocabulary)`` logits of ``(batch, words)`` targets."""
-        return self.decoder.logits(self.decoder(shifted(targets), clips.vectors, clips.mask))
+        graphed = self._graphs() if torch.is_grad_enabled() and self.decoder.memory else None
+        read = graphed.hidden if graphed else self.decoder
+        return self.decoder.logits(read(shifted(targets), clips.vectors, clips.mask))
 
     def training_step(self, batch: Batch, index: int = 0) -> Tensor:
         features, mask, targets = self._tensors(batch)
@@ -266,8 +273,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
             [torch.from_numpy(v.features.rows[kept]) for v, kept in zip(videos, rows, strict=True)]
         )
         clips = self.encode(features.to(self.project.weight), mask.to(self.device), select=True)
-        everything = torch.arange(len(videos), device=self.device)
-        tokens, attention = search(lambda rows: self._start(clips.take(rows)), everything, self.settings.max_words + 1)
+        tokens, attention = self._search(clips, search)
         paragraphs = []
         for video, kept, ids, weights, real, positions in zip(
             videos,
@@ -281,6 +287,27 @@ class MemoryParagraphCaptioner(CaptioningModule):
             times = video.features.times[kept[positions[real].numpy()]]
             paragraphs.append(timed_paragraph(ids, weights[:, real].numpy(), times, self.vocabulary, video))
         return paragraphs
+
+    def _search(self, clips: Clips, search: Search) -> Decoded:
+        if search.beams == 1 and search.seed is None:
+            return self._decode(clips, search.temperatures(clips.mask), search.block_ngrams)
+        everything = torch.arange(len(clips.mask), device=self.device)
+        return search(lambda rows: self._start(clips.take(rows)), everything, self.settings.max_words + 1)
+
+    def _decode(self, clips: Clips, temperatures: Tensor | None, block_ngrams: int = 0) -> Decoded:
+        steps = self.settings.max_words + 1
+        if graphed := self._graphs():
+            return graphed.decode(clips.vectors, clips.mask, steps, temperatures, block_ngrams)
+        return decode(self._start(clips), clips.mask, steps, temperatures, block_ngrams)
+
+    def _graphs(self) -> GraphedDecoder | None:
+        if not (self.settings.cuda_graphs and self.device.type in GRAPH_DEVICES):
+            return None
+        self._graphed = self._graphed or GraphedDecoder(self.decoder)
+        return self._graphed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_graphed": None}
 
     def _start(self, clips: Clips) -> DecoderRun:
         return DecoderRun(self.decoder, clips.vectors, clips.mask, self.settings.max_words + 1)
@@ -309,7 +336,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
     @inference
     def _sample_and_greedy(self, twice: Clips) -> list[list[int]]:
         temperatures = torch.tensor([1.0, 0.0], device=self.device).repeat_interleave(len(twice.mask) // 2)
-        return unpadded(decode(self._start(twice), temperatures, self.settings.max_words + 1).tokens)
+        return unpadded(self._decode(twice, temperatures).tokens)
 
     def _tensors(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the features within the clip limit, their mask, and each example's first paragraph."""

@@ -61,5 +61,7 @@ class Search:
         if self.beams > 1:
             return beam_search(stepper, inputs, self.beams, steps, self.block_ngrams)
         generator = None if self.seed is None else torch.Generator(inputs.device).manual_seed(self.seed)
-        temperatures = torch.full((len(inputs),), float(self.temperature), device=inputs.device)
-        return decode(stepper, temperatures, steps, self.block_ngrams, generator)
+        return decode(stepper, inputs, steps, self.temperatures(inputs), self.block_ngrams, generator)
+
+    def temperatures(self, like: Tensor) -> Tensor | None:
+        return torch.full((len(like),), float(self.temperature), device=like.device) if self.temperature else None

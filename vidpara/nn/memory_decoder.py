@@ -1,13 +1,14 @@
 """The paragraph decoder of Song et al.: a transformer that attends to a changing video memory."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vidpara.nn.cache import KeyValueCache
+from vidpara.nn.cache import KeyValueCache, StaticCache
 from vidpara.nn.layers import Attention, FeedForward, at_least_float32, each, sinusoids, xavier
 from vidpara.nn.reuse import reused, reused_linear
 from vidpara.nn.video_memory import MemoryState, MemoryUpdate, VideoMemory
@@ -91,7 +92,9 @@ class LayerRun:
         layer, (batch, words, _) = self.layer, x.shape
         projected = self.project(layer.self_norm(x)).view(batch, words, 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
         queries, new = projected.split([1, 2])
-        mixed = F.scaled_dot_product_attention(queries.squeeze(0), *self.cache.extend(new), is_causal=words > 1)
+        mixed = F.scaled_dot_product_attention(
+            queries.squeeze(0), *self.cache.extend(new), self.cache.mask, is_causal=words > 1
+        )
         x = x + self._drop(self.self_out(mixed.transpose(1, 2).flatten(2)))
 
         queries = rearrange(self.query(layer.video_norm(x)), "b t (h d) -> (b h) t d", h=layer.heads)
@@ -108,13 +111,23 @@ class LayerRun:
 
 
 class DecoderRun:
-    """The decoder at work on one batch, for up to `capacity` words. It is a `Stepper` for `search`."""
+    """The decoder at work on one batch, for up to `capacity` words. It is a `Stepper` for `search`.
 
-    def __init__(self, decoder: MemoryDecoder, clips: Tensor, mask: Tensor, capacity: int) -> None:
-        self.decoder, self.clips, self.length = decoder, clips, 0
+    With `static`, every step has the same shapes and the position is a tensor, so one compiled step serves all.
+    """
+
+    def __init__(
+        self, decoder: MemoryDecoder, clips: Tensor, mask: Tensor, capacity: int, static: bool = False
+    ) -> None:
+        self.decoder, self.clips = decoder, clips
+        self.length: Any = mask.new_zeros(1, dtype=torch.long) if static else 0
         self.positions = sinusoids(capacity, decoder.embedding.weight)
         self.padding = at_least_float32(clips.new_zeros(mask.shape)).masked_fill(~mask, -math.inf)[:, None, None]
         self.layers = [LayerRun(layer, clips, capacity) for layer in each(decoder.layers, DecoderLayer)]
+        for layer in self.layers if static else []:
+            batch, heads, _, head = layer.keys.shape
+            layer.cache = StaticCache(layer.keys.new_zeros(2, batch, heads, capacity, head), self.length)
+        self.logits = decoder.logits if torch.is_grad_enabled() else reused(decoder.embedding.weight)
         self.state = decoder.memory and decoder.memory.initial(clips, mask)
         self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)
 
@@ -135,7 +148,7 @@ class DecoderRun:
         scale = self.state.scale if self.state else 1.0
         hidden, attention = self.advance(self.decoder.embed(tokens[:, None], self.positions[self.length]))
         self.length += 1
-        return self.decoder.logits(hidden[:, 0]), attention[:, 0] * scale
+        return self.logits(hidden[:, 0]), attention[:, 0] * scale
 
     def select(self, rows: Tensor, same_inputs: bool = False) -> None:
         self.state = self.state and MemoryState(*(tensor[rows] for tensor in self.state))

@@ -5,6 +5,7 @@ more memory than the rest of the step. Here each step only notes its input and i
 gradient, and the matrix's gradient is one product over all the steps.
 """
 
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Product = Callable[[Tensor], Tensor]
+PACK_FROM = 2**17  # Weights. Below this, oneDNN's cost for each call outweighs its gain.
+_HAS_ONEDNN = platform.machine() in {"x86_64", "AMD64"} and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 _Tape = list[tuple[Tensor, Tensor]]
 
 
@@ -26,11 +29,12 @@ def reused(weight: Tensor, bias: Tensor | None = None) -> Product:
         dtype = torch.get_autocast_dtype(weight.device.type)
         weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
     if not (torch.is_grad_enabled() and weight.requires_grad):
-        return lambda x: _product(x, weight, bias)
+        return _product(weight, bias)
     tape: _Tape = []
     ticket = _Total.apply(weight, bias, tape)
-    fixed = weight.detach(), None if bias is None else bias.detach()
-    return lambda x: _Step.apply(x.to(weight.dtype), ticket, fixed, tape)
+    with torch.no_grad():
+        products = _product(weight.detach(), bias), _product(weight.detach().mT, None)
+    return lambda x: _Step.apply(x.to(weight.dtype), ticket, products, tape)
 
 
 def reused_linear(layer: nn.Module) -> Product:
@@ -38,21 +42,28 @@ def reused_linear(layer: nn.Module) -> Product:
     return reused(layer.weight, layer.bias) if type(layer) is nn.Linear else layer
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return F.linear(x, weight, bias) if weight.ndim == 2 else torch.bmm(x, weight.mT)
+def _product(weight: Tensor, bias: Tensor | None) -> Product:
+    if weight.ndim == 3:
+        return lambda x: torch.bmm(x, weight.mT)
+    packable = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= PACK_FROM
+    if not (packable and _HAS_ONEDNN and torch.backends.mkldnn.enabled and not torch.is_grad_enabled()):
+        return lambda x: F.linear(x, weight, bias)
+    # With few rows, BLAS spends most of a product on rearranging the matrix. oneDNN lets that be done once.
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
 
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, ticket: Tensor, fixed: tuple[Tensor, Tensor | None], tape: _Tape) -> Tensor:
+    def forward(ctx: Any, x: Tensor, ticket: Tensor, products: tuple[Product, Product], tape: _Tape) -> Tensor:
         ctx.save_for_backward(x)
-        ctx.weight, ctx.tape = fixed[0], tape
-        return _product(x, *fixed)
+        (forward, ctx.transposed), ctx.tape = products, tape
+        return forward(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         ctx.tape.append((ctx.saved_tensors[0].detach(), gradient))
-        return gradient @ ctx.weight, None, None, None
+        return ctx.transposed(gradient), None, None, None
 
 
 class _Total(torch.autograd.Function):

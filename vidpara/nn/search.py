@@ -26,15 +26,23 @@ class Decoded(NamedTuple):
 
 
 def decode(
-    stepper: Stepper, temperatures: Tensor, steps: int, block_ngrams: int = 0, generator: torch.Generator | None = None
+    stepper: Stepper,
+    like: Tensor,
+    steps: int,
+    temperatures: Tensor | None = None,
+    block_ngrams: int = 0,
+    generator: torch.Generator | None = None,
+    drop_finished: bool | None = None,
 ) -> Decoded:
-    """Decode each row at its own temperature. At zero that is greedy search.
+    """Search greedily, or sample each row at its own temperature, where zero is greedy.
 
-    On a CPU, finished rows leave the batch. Elsewhere asking which they are would stall the
-    device, so all rows take all the steps.
+    Args:
+        like: A tensor with one row for each input, on the stepper's device.
+        drop_finished: Whether finished rows leave the batch. By default they do on a CPU.
+            Elsewhere, asking which they are would stall the device, so all rows take all the steps.
     """
-    rows, device = len(temperatures), temperatures.device
-    samples = bool(temperatures.any())
+    rows, device = len(like), like.device
+    drop_finished = like.is_cpu if drop_finished is None else drop_finished
     tokens = torch.full((rows, steps), PAD, device=device)
     active = torch.arange(rows, device=device)
     last, finished = torch.full_like(active, START), torch.zeros_like(active, dtype=torch.bool)
@@ -45,12 +53,11 @@ def decode(
         logits = forbid(logits, first=step == 0)
         if block_ngrams:
             logits = _block_repeats(logits, tokens[active, :step], block_ngrams)
-        last = (_sample(logits, temperatures[active], generator) if samples else logits.argmax(1)).masked_fill(
-            finished, PAD
-        )
+        chosen = logits.argmax(1) if temperatures is None else _sample(logits, temperatures[active], generator)
+        last = chosen.masked_fill(finished, PAD)
         tokens[active, step], attentions[active, step] = last, attention
         finished = finished | (last == END)
-        if device.type == "cpu" and 2 * int(finished.sum()) >= len(active):
+        if drop_finished and 2 * int(finished.sum()) >= len(active):
             if finished.all():
                 return Decoded(tokens[:, : step + 1], attentions[:, : step + 1])
             keep = (~finished).nonzero()[:, 0]

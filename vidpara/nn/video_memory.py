@@ -58,7 +58,7 @@ class VideoMemory(nn.Module):
                 else self.start_window
             )
             exposed = (1 - (exposed.cumsum(1) - 1) / window).clamp(min=0)
-        return MemoryState(exposed, exposed, exposed.new_zeros(batch, self.history + 1, length + width + 1))
+        return MemoryState(exposed.clone(), exposed, exposed.new_zeros(batch, self.history + 1, length + width + 1))
 
 
 class MemoryUpdate:

@@ -1,14 +1,22 @@
 """Choosing a paragraph's sentences from scored candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from vidpara.errors import require_choice, require_positive
+import numpy as np
+from numpy.typing import NDArray
+
+from vidpara.errors import SettingError, require_choice, require_positive
 from vidpara.records import Caption, Segment
 from vidpara.segments import covered_share
 from vidpara.text.content import content_stems
 from vidpara.text.tokens import ngrams, words
+from vidpara.text.whole_set import best_set
+
+POOL = 64  # A set is chosen from so many of the best captions, and those that greedy selection would take.
+
+_Repeats = Callable[[int, int], bool]  # Whether the first caption would repeat the second.
 
 
 class _Wording(NamedTuple):
@@ -30,47 +38,70 @@ class Selection:
             nothing, and also rules out paraphrases. ``"none"`` allows even exact repeats.
         paraphrase: For ``"content"``: a caption is a paraphrase when one already chosen has
             this share of its content words.
+        same_meaning: For ``"content"``, where the caller has sentence embeddings: the cosine of a paraphrase.
         one_of_each_action: For ``"content"``: also rule out a caption that opens with the same two
             content words as one already chosen. "Standing in a room" is then told once, whatever follows.
         max_overlap: Rule out a caption when more than this share of its time span is told already.
         coverage: A bonus to a caption's score, times the share of its span that is still untold.
         widen: Stretch a chosen caption's span over the adjoining ones that say the same, up to its neighbours.
+        sentence_words: With this and `max_sentences`, choose the set as a whole: high scores, few
+            shared phrases, and about so many words for each sentence allowed. Times play no part.
     """
 
     max_sentences: int | None = None
     blocking: Literal["content", "trigram", "none"] = "content"
     paraphrase: float = 0.75
+    same_meaning: float = 0.85
     one_of_each_action: bool = False
     max_overlap: float = 1.0
     coverage: float = 0.0
     widen: bool = False
+    sentence_words: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("blocking", self.blocking, ["content", "trigram", "none"])
-        require_positive(max_sentences=self.max_sentences, paraphrase=self.paraphrase)
+        require_positive(
+            max_sentences=self.max_sentences, paraphrase=self.paraphrase, sentence_words=self.sentence_words
+        )
+        if not isinstance(self.max_sentences, int | None):
+            raise SettingError(f"max_sentences cannot be {self.max_sentences}. Give a whole number.")
 
-    def __call__(self, candidates: Sequence[Caption]) -> list[Caption]:
-        """Return the chosen captions in time order, or in the given order if any lacks times."""
+    def __call__(self, candidates: Sequence[Caption], embeddings: NDArray[np.float32] | None = None) -> list[Caption]:
+        """Return the chosen captions in time order, or in the given order if any lacks times.
+
+        Args:
+            embeddings: A unit vector for each caption, by which to know paraphrases with no words in common.
+        """
         wordings = [self._wording(candidate.text) for candidate in candidates]
+        meanings = embeddings if self.blocking == "content" else None
+
+        def repeats(new: int, old: int) -> bool:
+            alike = meanings is not None and float(meanings[new] @ meanings[old]) >= self.same_meaning
+            return alike or self._repeats(wordings[new], wordings[old])
+
+        chosen = self._one_by_one(candidates, repeats)
+        if chosen and self.max_sentences and self.sentence_words:
+            chosen = _as_a_whole(candidates, repeats, chosen, self.max_sentences, self.sentence_words)
+        picks = {i: candidates[i] for i in chosen}
+        for i in chosen if self.widen else []:
+            same = [span for j, other in enumerate(candidates) if (span := other.span) and repeats(j, i)]
+            picks[i] = _widened(picks[i], same, [span for j in picks if j != i and (span := picks[j].span)])
+        given = [picks[i] for i in sorted(picks)]
+        return [given[i] for i in time_order(given)]
+
+    def _one_by_one(self, candidates: Sequence[Caption], repeats: _Repeats) -> list[int]:
         spans = [candidate.span for candidate in candidates]
         told = dict.fromkeys((i for i, candidate in enumerate(candidates) if candidate.text.strip()), 0.0)
         chosen: list[int] = []
         while told and len(chosen) != self.max_sentences:
             best = max(told, key=lambda i: (candidates[i].score or 0.0) - self.coverage * told[i])
             chosen.append(best)
-            told = {i: told[i] for i in told if i != best and not self._repeats(wordings[i], wordings[best])}
+            told = {i: told[i] for i in told if i != best and not repeats(i, best)}
             if self.coverage or self.max_overlap < 1:
                 taken = [span for i in chosen if (span := spans[i])]
                 told = {i: _told_share(spans[i], taken) for i in told}
                 told = {i: share for i, share in told.items() if share <= self.max_overlap + 1e-9}
-        picks = {i: candidates[i] for i in chosen}
-        for i in chosen if self.widen else []:
-            same = [
-                span for span, other in zip(spans, wordings, strict=True) if span and self._repeats(other, wordings[i])
-            ]
-            picks[i] = _widened(picks[i], same, [span for j in picks if j != i and (span := picks[j].span)])
-        given = [picks[i] for i in sorted(picks)]
-        return [given[i] for i in time_order(given)]
+        return chosen
 
     def _wording(self, text: str) -> _Wording:
         tokens = tuple(words(text)) or (text.strip(),)
@@ -90,6 +121,21 @@ class Selection:
         ):
             return True
         return bool(new.stems) and len(new.stems & old.stems) >= self.paraphrase * len(new.stems)
+
+
+def _as_a_whole(
+    candidates: Sequence[Caption], repeats: _Repeats, greedy: list[int], most: int, sentence_words: float
+) -> list[int]:
+    scores = np.array([candidate.score or 0.0 for candidate in candidates])
+    ranked = [i for i in np.argsort(-scores, kind="stable").tolist() if candidates[i].text.strip()]
+    pool = sorted({*ranked[:POOL], *greedy})
+    tokens = [words(candidates[i].text) for i in pool]
+    trigrams = [set(ngrams(some, 3)) for some in tokens]
+    shared = np.array([[len(ours & theirs) for theirs in trigrams] for ours in trigrams], float)
+    blocked = np.array([[repeats(i, j) for j in pool] for i in pool])
+    shared[blocked | blocked.T] = np.inf
+    lengths = np.array([max(len(some), 1) for some in tokens])
+    return [pool[i] for i in best_set(scores[pool], lengths, shared, most, most * sentence_words)]
 
 
 def _told_share(span: Segment | None, taken: list[Segment]) -> float:

@@ -1,0 +1,124 @@
+"""Time each fast path beside a plain baseline with the same weights, after checking that they agree."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import workloads
+from common import hardware, print_table
+from measuring import PeakMemory, machine_rates, seconds
+from workloads import Pair
+
+from vidpara import VideoTextDataModule
+from vidpara.runtime import Runtime
+
+
+def traced(work: Callable[[], object], pair: Pair) -> tuple[object, float]:
+    """Run once without dropout. Return the result and the peak megabytes of tensors, gradients included."""
+    for module in pair.modules:
+        module.eval()
+    with PeakMemory() as memory:
+        result = work()
+    for module in pair.modules:
+        module.train()
+    return result, memory.peak / 1e6
+
+
+def compare(names: list[str], device: torch.device, repeats: int) -> tuple[dict[str, float], list[list[str]]]:
+    operation_rate, byte_rate = machine_rates(device)
+    print(f"{hardware()}: {operation_rate / 1e9:.0f} GFLOP/s, {byte_rate / 1e9:.0f} GB/s", file=sys.stderr)
+    ratios, rows = {}, []
+    for name in names:
+        torch.manual_seed(0)
+        pair = workloads.PAIRS[name](device)
+        if device.type == "cuda":
+            pair.fast()  # Compiles, and captures the graphs.
+        (ours, our_peak), (theirs, their_peak) = traced(pair.fast, pair), traced(pair.plain, pair)
+        torch.testing.assert_close(ours, theirs, rtol=1e-2, atol=1e-4, msg=lambda text, name=name: f"{name}: {text}")
+        times = [(seconds(pair.fast, device), seconds(pair.plain, device)) for _ in range(repeats)]
+        fast, plain = map(min, zip(*times, strict=True))
+        floor = max(pair.operations / operation_rate, pair.bytes / byte_rate)
+        ratios[name] = plain / fast
+        memory = f"{our_peak:,.0f} / {their_peak:,.0f}" if name != "soft_nms" else ""
+        rows.append([name, f"{plain / fast:.1f}×", f"{fast:.3g} / {plain:.3g}", memory, f"{fast / floor:.1f}×"])
+        print(*rows[-1], file=sys.stderr)
+    return ratios, rows
+
+
+def extras(device: torch.device) -> None:
+    def best(pair: Pair) -> float:
+        return min(seconds(pair.fast, device) for _ in range(2))
+
+    rows = []
+    for name in ("memory_train", "memory_decode", "bmn", "proposal_captions"):
+        full = best(pair := workloads.PAIRS[name](device))
+        with torch.autocast(device.type, torch.bfloat16):
+            rows.append([name, f"{full / best(pair):.2f}×"])
+    print_table(["", "bfloat16 over float32"], rows)
+
+    times = {kept: best(workloads.memory_decode(device, kept=kept)) for kept in (1.0, 0.75, 0.5, 0.25)}
+    print_table(
+        ["δ", *map(str, times)], [["Decoding speed", *(f"{times[1.0] / time:.2f}×" for time in times.values())]]
+    )
+
+    rows = []
+    sizes = {"clips": 1500, "words": 600, "proposals": 1000}
+    for name, *grown in [
+        ("memory_train", "clips", "words"),
+        ("memory_decode", "clips", "words"),
+        ("proposal_captions", "proposals"),
+    ]:
+        usual = workloads.PAIRS[name](device)
+        memory, time = traced(usual.fast, usual)[1], best(usual)
+        for size in grown:
+            pair = workloads.PAIRS[name](device, **{size: sizes[size]})
+            peak = traced(pair.fast, pair)[1]
+            rows.append([name, size, f"{seconds(pair.fast, device) / time:.1f}×", f"{peak / memory:.1f}×"])
+    print_table(["", "Ten times the", "Time", "Peak memory"], rows)
+    loading(best(workloads.memory_train(device)))
+
+
+def loading(step_seconds: float) -> None:
+    """Time the loader alone, on 200 generated videos of 4,096-wide features that the system has cached."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, random = Path(name), np.random.default_rng(0)
+        os.environ["VIDPARA_CACHE"] = name
+        (folder / "features").mkdir()
+        for number in range(200):
+            np.save(
+                folder / f"features/{number}.npy", random.standard_normal((random.integers(10, 200), 4096), np.float32)
+            )
+        (folder / "text.json").write_text(json.dumps(dict.fromkeys(range(200), "A video.")))
+        loader = VideoTextDataModule(
+            folder / "text.json", 0, features=folder / "features", batch_size=10
+        ).train_dataloader()
+        each = seconds(lambda: sum(1 for _ in loader), torch.device("cpu")) / len(loader)
+    print(f"One process loads a batch of 10 in {1000 * each:.0f} ms: {step_seconds / each:.0f}× as fast as training.")
+
+
+def main() -> None:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--format", choices=["text", "json"], default="text")
+    flags.add_argument("--only", nargs="*", choices=list(workloads.PAIRS), default=list(workloads.PAIRS))
+    flags.add_argument("--device", default="auto")
+    flags.add_argument("--repeats", type=int, default=2, help="the best time of so many counts (%(default)s)")
+    flags.add_argument("--extras", action="store_true", help="add bfloat16, keyframes, growth and the loader")
+    options = flags.parse_args()
+    device = Runtime.choose(options.device).device
+    ratios, rows = compare(options.only, device, options.repeats)
+    if options.format == "json":
+        print(json.dumps(ratios, indent=1))
+        return
+    print_table(["", "Ratio", "Seconds: ours / plain", "Peak MB: ours / plain", "Ours over the floor"], rows)
+    if options.extras:
+        extras(device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Measure the shipped summarizer and text-pretrained captioner, as from_pretrained loads them."""
+
+import time
+from dataclasses import replace
+
+import summarizer as candidates
+from common import hardware, parser, print_scores
+
+from vidpara import CaptionSummarizer, Paragraph, Pipeline
+from vidpara.formats.captions import read_entries, read_references
+from vidpara.metrics import evaluate
+from vidpara.text.selection import weighted
+
+
+def main() -> None:
+    data = parser(__doc__).parse_args().data
+    model, examples = CaptionSummarizer.from_pretrained(), candidates.load(data).examples("test")
+    print(hardware(), "\n")
+
+    model.summarize(["This loads the encoder."])
+    hundred = sorted({caption.text for example in examples[:15] for caption in example.candidates})[:100]
+    began = time.perf_counter()
+    model.summarize(hundred)
+    print(f"{len(hundred)} new captions take {time.perf_counter() - began:.2f} s.")
+
+    recipes = [entry.captions for entry in read_entries(data / "youcook2/yc2_val_anet_format.json").values()]
+    kept = sum(len(paragraph.captions) for paragraph in model.summarize(recipes))
+    print(f"It keeps {kept / sum(map(len, recipes)):.1%} of the steps of YouCookII's validation recipes.\n")
+
+    mart = {
+        video: model.summarize(e.captions).text
+        for video, e in read_entries(data / "captions/mart_youcook2.json").items()
+    }
+    truth = read_references([data / "youcook2/yc2_val_anet_format_para.json"])
+    scores = {
+        "ActivityNet, 3 sentences": candidates.score(examples, lambda e: model.summarize(e.candidates, 3).captions),
+        "The same, no times": candidates.score(examples, lambda e: model.summarize(candidates.untimed(e), 3).captions),
+        "MART's YouCookII captions": evaluate(mart, truth, only_predicted=True, metrics=["bleu4", "cider", "rep4"]),
+    }
+    print_scores(scores, ["bleu4", "rep4"])
+
+    zero_shot, memory = Pipeline.from_pretrained(), Pipeline.from_pretrained("memory-activitynet-text")
+    texts: dict[str, dict[str, str]] = {
+        "vpcsum-zeroshot": {},
+        "The same, with the summarizer": {},
+        "memory-activitynet-text": {},
+    }
+    for path in sorted((data / "videos/charades").glob("*.mp4")):
+        paragraph = zero_shot(path)
+        rescored = zip(paragraph.candidates, model.score(paragraph.candidates), strict=True)
+        ranked = [weighted(replace(c, text_score=score), zero_shot.visual_weight) for c, score in rescored]
+        for found, result in zip(
+            texts.values(), [paragraph, Paragraph(zero_shot.selection(ranked)), memory(path)], strict=True
+        ):
+            found[path.stem] = result.text
+            print(f"{path.stem}: {result}")
+    references = read_references([data / "videos/charades_references.json"])
+    print_scores({name: evaluate(found, references) for name, found in texts.items()})
+    for path in sorted((data / "videos/other").glob("*.mp4")):
+        print(f"{path.stem}: {memory(path)}")
+
+
+if __name__ == "__main__":
+    main()
