@@ -84,6 +84,7 @@ def test_another_run_is_not_resumed_by_mistake(recipe, run):
         (["fit", "--trainer.max_epoks=3"], "max_epoks"),
         (["fit", "--trainer.accelerator=abacus"], "abacus"),
         (["fit", "--model.init_args.depth=3"], "no setting depth"),
+        (["fit", "--model.init_args.width=wide"], "width cannot be 'wide'"),
         (["fit", "--data.features=nowhere"], "nowhere: neither a folder"),
         (["test"], "no trained model"),
         (["test", "--ckpt_path=recipe.yaml"], "not a checkpoint"),

@@ -32,6 +32,8 @@ VARIANTS = {
     "clock.tsv": "END\tSTART\tTEXT\tID\n00:01:23,500\t0:01.5\tZoé sits, then reads.\t007\n1:35\t1:30\tShe leaves\t007\n2\t0\tA dog barks.\t1e5".encode(),
     "records.json": json.dumps(RECORDS).encode(),
     "wrapped.json": json.dumps({"data": RECORDS}).replace('"1e5"', "1e5").encode(),
+    "lines_called.json": "\n".join(map(json.dumps, RECORDS)).encode(),
+    "array_called.jsonl": json.dumps(RECORDS, indent=1).encode(),
     "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)).encode(),
 }
 

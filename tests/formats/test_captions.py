@@ -54,6 +54,11 @@ def test_times(written):
     assert seconds(written, "here") == 83.5
 
 
+@pytest.mark.parametrize("written", ["1,095.25", "1.095,25", "1 095,25"])
+def test_times_with_thousands(written):
+    assert seconds(written, "here") == 1095.25
+
+
 def test_subtitles_lose_their_styling_and_keep_their_words():
     vtt = "WEBVTT\n\nNOTE hi\n\nintro\n00:01.000 --> 00:02.500 align:start\n<v Ann>Tom &amp; <i>Jo</i>\nrun\n\nNOTE bye"
     srt = "1\n00:00:01,000 --> 00:00:02,500\n{\\an8}Tom & <i>Jo</i>\nrun\n"

@@ -39,6 +39,8 @@ class _RecipeCLI(LightningCLI):
         self.recipe = ModelRecipe(**vars(self.config["model"]))
         settings = dict(self.config_init["trainer"])
         settings["default_root_dir"] = settings["default_root_dir"] or self.config["output"]
+        if settings["max_epochs"] is None and settings["max_steps"] < 0:  # Lightning would take 1,000.
+            settings["max_epochs"] = self.recipe.class_path.default_epochs
         with trainer_settings():
             self.trainer = self._instantiate_trainer(settings, [self.folder])
 

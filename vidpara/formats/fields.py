@@ -17,6 +17,7 @@ NAMES = {
     "span": "timestamp timestamps segment",
     "duration": "duration video_duration",
 }
+_GROUPED = re.compile(r"\d{1,3}([.,\s'])\d{3}(?!\1)[.,]\d+")  # 1,095.25 or 1.095,25: both marks, so no doubt.
 _CLOCK = re.compile(r"(?:(\d+):(?=\d+:))?(?:(\d+):)?(\d+(?:[.,]\d*)?)")
 
 
@@ -39,6 +40,8 @@ def seconds(value: Any, where: str) -> float | None:
     text = "" if value is None else str(value).strip()
     if not text:
         return None
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
     if clock := _CLOCK.fullmatch(text):
         hours, minutes, rest = (float((part or "0").replace(",", ".")) for part in clock.groups())
         time = hours * 3600 + minutes * 60 + rest

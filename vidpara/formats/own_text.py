@@ -19,9 +19,14 @@ def read_own_text(path: PathLike, renamed: Mapping[str, str]) -> dict[str, Entry
     for field in renamed:
         require_choice("A key of columns", field, NAMES)
     columns = Columns(["video", "sentence"], ["start", "end", "span", "duration"], renamed)
-    if Path(path).suffix.lower() != ".json":
+    if Path(path).suffix.lower() not in {".json", ".jsonl", ".ndjson"}:
         return _group(read_table(path, columns))
-    document = parse_records(read_text(path), str(path))
+    text = read_text(path)
+    lines = {f"{path}, line {n}": line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip()}
+    first = next(iter(lines.values()))
+    if first.startswith("{") and first.endswith("}") and (len(lines) > 1 or Path(path).suffix.lower() != ".json"):
+        return _group(from_records([(where, parse_records(line, where)) for where, line in lines.items()], columns))
+    document = parse_records(text, str(path))
     if isinstance(document, dict) and len(document) == 1:  # Records under one key, such as "data".
         (inner,) = document.values()
         if isinstance(inner, list) and inner and isinstance(inner[0], dict) and columns.find(list(inner[0])):

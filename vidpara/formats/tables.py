@@ -1,4 +1,4 @@
-"""Reading tables: CSV with any usual separator, Excel, JSON records and JSON Lines."""
+"""Reading tables: CSV with any usual separator, Excel, and JSON records."""
 
 import csv
 import io
@@ -13,7 +13,6 @@ from vidpara.formats.fields import find_field, plain_name
 from vidpara.textfiles import PathLike, parse_json, read_bytes, read_text
 
 HEADER_WITHIN = 20  # Titles and notes may fill this many rows above the header.
-JSON_LINES = {".jsonl", ".ndjson"}
 EXCEL = {".xlsx", ".xlsm", ".xls"}
 
 
@@ -58,12 +57,7 @@ class Columns(NamedTuple):
 
 def read_table(path: PathLike, columns: Columns) -> list[Row]:
     """Read the rows that are not blank. Ids stay as they are written: ``007`` is not 7."""
-    suffix = Path(path).suffix.lower()
-    if suffix in JSON_LINES:
-        lines = [(f"{path}, line {n}", line) for n, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
-        rows = from_records([(where, parse_records(line, where)) for where, line in lines], columns)
-    else:
-        rows = _from_grid(path, _sheets(path) if suffix in EXCEL else _csv_readings(path), columns)
+    rows = _from_grid(path, _sheets(path) if Path(path).suffix.lower() in EXCEL else _csv_readings(path), columns)
     if not rows:
         raise DataError(f"{path}: there are no rows below the header. Check that it is the right file.")
     return rows

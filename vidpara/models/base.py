@@ -109,12 +109,16 @@ class VidparaModule(L.LightningModule, Pretrained):
         return cls.presets[name]
 
     @classmethod
-    def check_settings(cls, settings: Iterable[str], preset: str | None = None) -> None:
+    def check_settings(cls, settings: dict[str, Any], preset: str | None = None) -> None:
         if preset is not None:
             require_choice("preset", preset, cls.presets)
         parameters = inspect.signature(cls).parameters
         if unknown := [name for name in settings if name not in parameters]:
             raise SettingError(f"{cls.__name__} has no setting {first_few(unknown)}. It has: {', '.join(parameters)}.")
+        for name, value in settings.items():
+            default = parameters[name].default
+            if isinstance(default, int | float) and not isinstance(value, int | float):
+                raise SettingError(f"{name} cannot be {value!r}. Give a value like its default, {default}, unquoted.")
 
     @classmethod
     def require_events(cls, data: ParagraphDataModule) -> None:

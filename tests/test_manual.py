@@ -1,0 +1,99 @@
+"""The manual's code, the notebooks and the example script run as they are written, on the real models."""
+
+import importlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import vidpara
+from examples.make_clips import make_clips
+from tests.toys import launch
+from vidpara import zoo
+from vidpara.cli.arguments import parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def commands(code):
+    return [shlex.split(line, comments=True)[1:] for line in code.splitlines() if line.startswith("vidpara ")]
+
+
+@pytest.fixture(scope="session")
+def examples(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("manual") / "examples")
+    make_clips(folder)
+    return folder
+
+
+@pytest.fixture
+def here(examples, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(examples, tmp_path / "here"))
+    return Path.cwd()
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_runs(page, here, run):
+    """`python` and `bash` blocks run in turn. An `sh` block needs data or GPUs, so it is only parsed."""
+    names = {"__name__": "manual"}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "yaml":
+            Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+        for command in commands(code):
+            if language == "bash":
+                status, _, errors = run(*command)
+                assert status == 0, errors
+            else:
+                assert parse(command).command == command[0]
+                assert "--config" not in command or command[command.index("--config") + 1] in zoo.recipes()
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / path).exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("package", ["", ".pipeline", ".stages", ".models", ".data", ".metrics", ".export"])
+def test_every_public_name_exists_and_is_in_the_reference(package):
+    module = importlib.import_module(vidpara.__name__ + package)
+    for name in module.__all__:
+        assert getattr(module, name)
+        assert f"`{name}`" in (ROOT / "docs/api.md").read_text("utf-8")
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "shows"),
+    [
+        ("caption_a_video", "dog"),
+        ("fine_tune", "cockatoo|fluffy dog"),
+        ("summarizer", "onion"),
+        ("train_vpcsum", "cockatoo"),
+    ],
+)
+def test_the_notebooks_run(name, shows, here):
+    notebook = nbformat.read(f"{name}.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(here)}}).execute()
+    assert re.search(shows, str([cell.get("outputs") for cell in notebook.cells]))
+
+
+def test_the_multi_gpu_script_runs_under_torchrun(toy, tmp_path):
+    flags = "--devices", 2, "--epochs", 1, "--output", tmp_path
+    launch.torchrun(ROOT / "examples/multi_gpu.py", toy / "train.csv", toy / "features", *flags)
+    assert "Anna" in vidpara.MemoryParagraphCaptioner.from_pretrained(tmp_path / "model").vocabulary.words
