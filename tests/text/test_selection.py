@@ -43,6 +43,11 @@ def test_coverage_prefers_what_is_untold():
     assert Selection(max_overlap=0.5)([late, early, again]) == [early, late]
 
 
+def test_coverage_spreads_the_picks_over_a_video_that_repeats_itself():
+    hour = [Caption(["bird", "dog"][i % 2], start=60 * i, end=60 * i + 60, score=1) for i in range(60)]
+    assert [(c.start, c.end) for c in Selection(coverage=0.1)(hour)] == [(0, 60), (3540, 3600)]
+
+
 def test_widening_takes_in_adjoining_repeats_up_to_the_neighbours():
     spans = [("runs", 0, 2, 0), ("runs", 3, 5, 0), ("runs", 4, 6, 1), ("runs", 6, 9, 0), ("sits", 8, 10, 1)]
     picks = Selection(widen=True)([Caption(text, start=a, end=b, score=score) for text, a, b, score in spans])
@@ -54,6 +59,7 @@ def test_a_set_chosen_as_a_whole_gives_up_the_best_caption_for_two_that_it_block
     candidates = [Caption(text, score=score) for text, score in texts.items()]
     assert Selection(2, "trigram")(candidates) == candidates[:1]
     assert Selection(2, "trigram", sentence_words=5)(candidates) == candidates[1:]
+    assert Selection(2, sentence_words=1)(candidates[1:]) == candidates[1:]
 
 
 @given(st.integers(1, 7), st.integers(1, 3), st.integers(0, 999))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from vidpara.errors import VidparaError, VidparaWarning
+from vidpara.errors import VidparaError, VidparaWarning, reason
 
 INTERRUPTED = 130
 
@@ -29,6 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return INTERRUPTED
         except BrokenPipeError:  # As with `| head`. Keep Python from flushing into it at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except OSError as error:  # Such as a logger's, on a full disk.
+            report(f"{error.filename or options.command}: {reason(error)}. Check the disk, and run it again.")
             return 1
 
 

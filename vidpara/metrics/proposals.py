@@ -34,7 +34,7 @@ class AverageRecall(PerVideoMetric):
 def average_recall(videos: Sequence[Sequence[Spans]]) -> dict[str, float]:
     """Score ``(proposals, events)`` pairs. Every video keeps the same share of its proposals, so AN is a mean."""
     overlaps = _overlaps(videos)
-    mean_count = max(np.mean([len(overlap) for overlap in overlaps]), 1e-9)
+    mean_count = max(sum(map(len, overlaps)) / len(overlaps), 1e-9)
     matched = np.zeros(100)
     for overlap in overlaps:
         best_so_far = np.maximum.accumulate(np.pad(overlap, [(1, 0), (0, 0)]))

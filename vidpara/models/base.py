@@ -171,7 +171,7 @@ class VidparaModule(L.LightningModule, Pretrained):
 
     def stack(self, videos: Sequence[Video]) -> Tensor:
         """Pad videos' features to ``(videos, rows, width)``, on this module's device."""
-        return pad_rows([torch.from_numpy(video.features.rows) for video in videos])[0].to(self.device, self.dtype)
+        return pad_rows([torch.from_numpy(video.features.rows) for video in videos])[0].to(next(self.parameters()))
 
     def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
         """Score a split from each video's ``output``, ``references`` and ``events``. A test is `final`."""

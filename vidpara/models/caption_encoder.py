@@ -24,7 +24,7 @@ def describe_encoder(name: str, max_tokens: int) -> dict[str, Any]:
     config = json.loads(hub.load("AutoConfig", name).to_json_string(use_diff=False))
     if config.get("max_position_embeddings", max_tokens + POSITION_SLACK) < max_tokens + POSITION_SLACK:
         config["max_position_embeddings"] = max_tokens + POSITION_SLACK
-    return {"encoder_config": config | {"dtype": "float32"}, "vocabulary": _tokenizer_of(name)}
+    return {"encoder_config": config | {"dtype": "float32", "_name_or_path": ""}, "vocabulary": _tokenizer_of(name)}
 
 
 def _tokenizer_of(name: str) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class CaptionEncoder(nn.Module):
         super().__init__()
         self.name, self._tokenizer_json = name, tokenizer
         self.trained: Any = hub.build("AutoModel", config) if config else None
-        if getattr(self.trained, "pooler", None) is not None:
+        if self.trained and getattr(self.trained, "pooler", None) is not None:
             self.trained.pooler = None  # It would get no gradient, which DDP does not allow.
         self._frozen: dict[torch.device, Any] = {}  # Not a sub-module, and so in no checkpoint.
 

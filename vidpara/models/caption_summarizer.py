@@ -26,7 +26,7 @@ from vidpara.text.selection import Selection, time_order
 from vidpara.text.tokens import split_sentences, words
 from vidpara.text.windows import overlapping_windows
 
-MAX_CAPTIONS = 50_000
+MAX_CAPTIONS = 20_000
 WINDOW_CAPTIONS = 128  # How many captions are scored together when each is read alone.
 WINDOWS_AT_ONCE = 8
 
@@ -161,9 +161,8 @@ class CaptionSummarizer(VidparaModule):
         captions = captions if isinstance(captions, str) else list(captions)
         if not (captions and all(map(is_many, captions))):
             return self.summarize([captions if is_many(captions) else _refuse(captions)], max_sentences, **selection)[0]
-        choose = replace(
-            self.selection, **selection, **{} if max_sentences is None else {"max_sentences": max_sentences}
-        )
+        choose = replace(self.selection, **selection)
+        choose = choose if max_sentences is None else replace(choose, max_sentences=max_sentences)
         lists = [_as_captions(some) for some in captions]
         scored = [
             [
@@ -202,7 +201,7 @@ class CaptionSummarizer(VidparaModule):
             vectors = list(F.layer_norm(flat, flat.shape[1:]).split(list(map(len, texts))))
         padded, mask = pad_rows(vectors)
         clues = pad_rows([self._clues(window.captions) for window in windows])[0]
-        return self.scorer(padded.to(self.dtype), clues.to(self.device, self.dtype), mask), mask
+        return self.scorer(padded.to(self.scorer.out.weight), clues.to(self.scorer.out.weight), mask), mask
 
     @property
     def _budget(self) -> int:

@@ -140,7 +140,7 @@ class ESGNScorer(VidparaModule):
         real = (choices == mask.shape[1]).cumsum(1) == 0
         scores = (logits.sigmoid() * real[..., None]).amax(1).tolist()
         return [
-            (sorted({Segment(*spans[i][:2], score[i]) for i in chosen[keep].tolist() if spans}), score[: len(spans)])
+            (sorted({spans[i]._replace(score=score[i]) for i in chosen[keep].tolist() if spans}), score[: len(spans)])
             for spans, score, chosen, keep in zip(proposals, scores, choices.cpu(), real.cpu(), strict=True)
         ]
 

@@ -74,8 +74,9 @@ class ProposalNet(VidparaModule):
         return self.network(self.feature_dropout(rescaled))
 
     def training_step(self, batch: Batch, index: int = 0) -> Tensor:
+        pairs = zip(batch.examples, batch.videos, strict=True)
         # One padding row each, so that a batch without events still has a shape.
-        spans = [np.pad(as_array(example.spans) / example.duration, [(0, 1), (0, 0)]) for example in batch.examples]
+        spans = [np.pad(as_array(e.spans) / video.duration, [(0, 1), (0, 0)]) for e, video in pairs]
         events = pad_rows([torch.from_numpy(rows).float() for rows in spans])[0].to(self.device)
         targets = bmn_targets(events, events[..., 1] > events[..., 0], self.settings.steps)
         losses = bmn_losses(self(batch.features, batch.videos), targets)

@@ -1,7 +1,7 @@
 """The paragraph decoder of Song et al.: a transformer that attends to a changing video memory."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -126,7 +126,7 @@ class DecoderRun:
         self.layers = [LayerRun(layer, clips, capacity) for layer in each(decoder.layers, DecoderLayer)]
         for layer in self.layers if static else []:
             batch, heads, _, head = layer.keys.shape
-            layer.cache = StaticCache(layer.keys.new_zeros(2, batch, heads, capacity, head), self.length)
+            layer.cache = StaticCache(layer.keys.new_zeros(2, batch, heads, capacity, head), cast(Tensor, self.length))
         self.logits = decoder.logits if torch.is_grad_enabled() else reused(decoder.embedding.weight)
         self.state = decoder.memory and decoder.memory.initial(clips, mask)
         self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)

@@ -77,11 +77,10 @@ class Job(NamedTuple):
 
     def run(self, folder: Path) -> None:
         run = RunFolder(folder)
-        options = {"default_root_dir": folder} | self.options
+        options: dict[str, Any] = {"default_root_dir": folder, **self.options, "enable_checkpointing": True}
+        options["callbacks"] = [*(options.get("callbacks") or []), run]
         with trainer_settings():
-            trainer = L.Trainer(
-                **options | {"callbacks": [*(options.get("callbacks") or []), run], "enable_checkpointing": True}
-            )
+            trainer = L.Trainer(**options)
         run.fit(trainer, self.model, self.data, self.origin)
 
     def _run_in_child(self, folder: Path) -> None:

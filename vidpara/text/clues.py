@@ -34,7 +34,7 @@ def agreement_clues(captions: Sequence[Caption]) -> NDArray[np.float32]:
     views = [
         [content_stems(caption.text) for caption in captions],
         tokens,
-        [map(" ".join, ngrams(t, 2)) for t in tokens],
+        [list(map(" ".join, ngrams(t, 2))) for t in tokens],
     ]
     columns = []
     for view in views:

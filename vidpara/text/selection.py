@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from vidpara.text.content import content_stems
 from vidpara.text.tokens import ngrams, words
 from vidpara.text.whole_set import best_set
 
+FAR_SECONDS = 600.0  # No two parts of a short video are far apart.
 POOL = 64  # A set is chosen from so many of the best captions, and those that greedy selection would take.
 
 _Repeats = Callable[[int, int], bool]  # Whether the first caption would repeat the second.
@@ -42,10 +44,12 @@ class Selection:
         one_of_each_action: For ``"content"``: also rule out a caption that opens with the same two
             content words as one already chosen. "Standing in a room" is then told once, whatever follows.
         max_overlap: Rule out a caption when more than this share of its time span is told already.
-        coverage: A bonus to a caption's score, times the share of its span that is still untold.
+        coverage: The weight of a bonus to a caption's score: its distance from the nearest chosen
+            caption as a share of the video (or of ten minutes), less the share of its own span that is told already.
         widen: Stretch a chosen caption's span over the adjoining ones that say the same, up to its neighbours.
         sentence_words: With this and `max_sentences`, choose the set as a whole: high scores, few
-            shared phrases, and about so many words for each sentence allowed. Times play no part.
+            shared phrases, and about so many words for each sentence allowed, or more if all the
+            captions are long. Times play no part.
     """
 
     max_sentences: int | None = None
@@ -75,9 +79,12 @@ class Selection:
         wordings = [self._wording(candidate.text) for candidate in candidates]
         meanings = embeddings if self.blocking == "content" else None
 
+        @lru_cache(maxsize=2 * POOL)
+        def synonyms(old: int) -> set[int]:
+            return set() if meanings is None else set(np.flatnonzero(meanings @ meanings[old] >= self.same_meaning))
+
         def repeats(new: int, old: int) -> bool:
-            alike = meanings is not None and float(meanings[new] @ meanings[old]) >= self.same_meaning
-            return alike or self._repeats(wordings[new], wordings[old])
+            return new in synonyms(old) or self._repeats(wordings[new], wordings[old])
 
         chosen = self._one_by_one(candidates, repeats)
         if chosen and self.max_sentences and self.sentence_words:
@@ -91,16 +98,17 @@ class Selection:
 
     def _one_by_one(self, candidates: Sequence[Caption], repeats: _Repeats) -> list[int]:
         spans = [candidate.span for candidate in candidates]
-        told = dict.fromkeys((i for i, candidate in enumerate(candidates) if candidate.text.strip()), 0.0)
+        length = max([FAR_SECONDS, *(span.end for span in spans if span)])
+        bonus = dict.fromkeys((i for i, candidate in enumerate(candidates) if candidate.text.strip()), 0.0)
         chosen: list[int] = []
-        while told and len(chosen) != self.max_sentences:
-            best = max(told, key=lambda i: (candidates[i].score or 0.0) - self.coverage * told[i])
+        while bonus and len(chosen) != self.max_sentences:
+            best = max(bonus, key=lambda i: (candidates[i].score or 0.0) + self.coverage * bonus[i])
             chosen.append(best)
-            told = {i: told[i] for i in told if i != best and not repeats(i, best)}
-            if self.coverage or self.max_overlap < 1:
-                taken = [span for i in chosen if (span := spans[i])]
-                told = {i: _told_share(spans[i], taken) for i in told}
-                told = {i: share for i, share in told.items() if share <= self.max_overlap + 1e-9}
+            bonus = {i: bonus[i] for i in bonus if i != best and not repeats(i, best)}
+            if (self.coverage or self.max_overlap < 1) and (taken := [span for i in chosen if (span := spans[i])]):
+                told = {i: covered_share(span, taken) if (span := spans[i]) else 0.0 for i in bonus}
+                allowed = (i for i in bonus if told[i] <= self.max_overlap + 1e-9)
+                bonus = {i: _gap(spans[i], taken) / length - told[i] for i in allowed}
         return chosen
 
     def _wording(self, text: str) -> _Wording:
@@ -135,11 +143,13 @@ def _as_a_whole(
     blocked = np.array([[repeats(i, j) for j in pool] for i in pool])
     shared[blocked | blocked.T] = np.inf
     lengths = np.array([max(len(some), 1) for some in tokens])
-    return [pool[i] for i in best_set(scores[pool], lengths, shared, most, most * sentence_words)]
+    each = max(sentence_words, 0.8 * float(np.median(lengths)))  # Long captions must not crowd each other out.
+    return [pool[i] for i in best_set(scores[pool], lengths, shared, most, most * each)]
 
 
-def _told_share(span: Segment | None, taken: list[Segment]) -> float:
-    return covered_share(span, taken) if span else 0.0
+def _gap(span: Segment | None, taken: list[Segment]) -> float:
+    """Return the seconds from a span to the nearest of those taken."""
+    return min(max(span.start - other.end, other.start - span.end, 0.0) for other in taken) if span else 0.0
 
 
 def _widened(caption: Caption, same: list[Segment], others: list[Segment]) -> Caption:

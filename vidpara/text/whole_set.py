@@ -19,7 +19,8 @@ def best_set(
     Args:
         shared: ``(sentences, sentences)``: the trigrams that two have in common, or infinity if they may not meet.
     """
-    gains, found = scores.clip(1e-3) * np.sqrt(lengths), {(): -np.inf}
+    gains = scores.clip(1e-3) * np.sqrt(lengths)
+    found: dict[tuple[int, ...], float] = {(): -np.inf}
     beam: list[tuple[int, ...]] = [()]
     for _ in range(min(most, len(scores))):
         grown: dict[tuple[int, ...], float] = {}
