@@ -126,8 +126,8 @@ class ESGNScorer(VidparaModule):
             weights /= weights.sum(1, keepdims=True)
             described.append(torch.from_numpy(np.hstack([weights, location_masks(as_array(spans), video.duration)])))
         padded, mask = pad_rows(described)
-        weights_, locations = padded.to(features).split([features.shape[1], 100], 2)
-        pooled = self.feature_dropout(weights_ @ self.standardize(features))
+        averaging, locations = padded.to(features).split([features.shape[1], 100], 2)
+        pooled = self.feature_dropout(averaging @ self.standardize(features))
         return torch.cat([pooled, locations], 2), mask.to(self.device)
 
     @inference

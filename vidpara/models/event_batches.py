@@ -28,13 +28,8 @@ def gather_events(
             orders.append(order)
             rows.append(torch.from_numpy(inside[spread(len(inside), max_clips)]))
     seconds = torch.from_numpy(as_array(span for spans in segments for span in spans)).float()
-    tensors = (
-        torch.tensor(owners),
-        torch.tensor(orders),
-        *pad_rows(rows),
-        seconds,
-        torch.from_numpy(np.concatenate(locations)),
-    )
+    rulers = torch.from_numpy(np.concatenate(locations))
+    tensors = torch.tensor(owners), torch.tensor(orders), *pad_rows(rows), seconds, rulers
     return Events(features, *(tensor.to(features.device) for tensor in tensors))
 
 

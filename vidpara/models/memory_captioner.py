@@ -189,20 +189,20 @@ class MemoryParagraphCaptioner(CaptioningModule):
         """
         if not is_many(videos):
             return self.generate([videos], **search)[0]
-        batches = (
-            [self.open(video) for video in videos[i : i + batch_size]] for i in range(0, len(videos), batch_size)
-        )
-        return [paragraph for batch in batches for paragraph in self._describe(batch, self.search(**search))]
+        paragraphs = []
+        for start in range(0, len(videos), batch_size):
+            batch = [self.open(video) for video in videos[start : start + batch_size]]
+            paragraphs += self._describe(batch, self.search(**search))
+        return paragraphs
 
     def encode(self, features: Tensor, mask: Tensor, select: bool = False) -> Clips:
         """Encode ``(batch, clips, features)``. Keyframes are weighted softly, or with `select` picked out."""
         rows = 0 if self.settings.text_only else self.project(self.feature_dropout(self.standardize(features)))
         clips = self.encoder(rows + self.anchor_input(features) if self.anchor_input else rows, mask)
-        if self.settings.keyframes == "uniform":
-            return clips.evenly(self.settings.keyframe_ratio)
-        return (
-            clips.keyframes(self.settings.keyframe_ratio) if select and self.settings.keyframes == "learned" else clips
-        )
+        keyframes, ratio = self.settings.keyframes, self.settings.keyframe_ratio
+        if keyframes == "uniform":
+            return clips.evenly(ratio)
+        return clips.keyframes(ratio) if select and keyframes == "learned" else clips
 
     def forward(self, clips: Clips, targets: Tensor) -> Tensor:
         """Return the ``(batch, words, vocabulary)`` logits of ``(batch, words)`` targets."""
@@ -262,30 +262,20 @@ class MemoryParagraphCaptioner(CaptioningModule):
         if self.settings.objective == "embedding":
             return [part for part in self.children() if part is not self.embedding]
         fixed = self.settings.objective == "reinforce" or bool(self.embedding_pretrained)
-        return [
-            part for part, idle in [(self.embedding, fixed), (self.project, self.settings.text_only)] if part and idle
-        ]
+        idle = [self.embedding if fixed else None, self.project if self.settings.text_only else None]
+        return [part for part in idle if part is not None]
 
     @inference
     def _describe(self, videos: Sequence[Video], search: Search) -> list[Paragraph]:
-        rows = [spread(len(video.features.rows), self.settings.max_clips) for video in videos]
-        features, mask = pad_rows(
-            [torch.from_numpy(v.features.rows[kept]) for v, kept in zip(videos, rows, strict=True)]
-        )
-        clips = self.encode(features.to(self.project.weight), mask.to(self.device), select=True)
+        features, mask, rows = self._thinned(self.stack(videos), videos)
+        clips = self.encode(features, mask, select=True)
         tokens, attention = self._search(clips, search)
+        seen, real, attention = rows.gather(1, clips.positions).cpu(), clips.mask.cpu(), attention.float().cpu()
         paragraphs = []
-        for video, kept, ids, weights, real, positions in zip(
-            videos,
-            rows,
-            unpadded(tokens),
-            attention.float().cpu(),
-            clips.mask.cpu(),
-            clips.positions.cpu(),
-            strict=True,
-        ):
-            times = video.features.times[kept[positions[real].numpy()]]
-            paragraphs.append(timed_paragraph(ids, weights[:, real].numpy(), times, self.vocabulary, video))
+        for index, (video, ids) in enumerate(zip(videos, unpadded(tokens), strict=True)):
+            times = video.features.times[seen[index, real[index]].numpy()]
+            weights = attention[index][:, real[index]].numpy()
+            paragraphs.append(timed_paragraph(ids, weights, times, self.vocabulary, video))
         return paragraphs
 
     def _search(self, clips: Clips, search: Search) -> Decoded:
@@ -317,20 +307,14 @@ class MemoryParagraphCaptioner(CaptioningModule):
         size = len(targets)
         twice = clips.take(torch.arange(size, device=self.device).repeat(2))
         written = self._sample_and_greedy(twice)
-        rewards = self.rewards()
-        advantages = [
-            rewards.advantages(
-                sample, greedy, list(map(self.vocabulary.encode, example.references)), self.settings.diversity_weight
-            )
-            for example, sample, greedy in zip(batch.examples, written[:size], written[size:], strict=True)
-        ]
+        references = [list(map(self.vocabulary.encode, example.references)) for example in batch.examples]
+        texts = zip(written[:size], written[size:], references, strict=True)
+        advantages = [self.rewards().advantages(*three, self.settings.diversity_weight) for three in texts]
         both = token_tensor(written[:size] + unpadded(targets), self.device)
         (sampled, targets), (sample_logits, logits) = both.split(size), self(twice, both).split(size)
         weights = pad_rows([torch.tensor(row + [0.0] * (both.shape[1] - len(row))) for row in advantages])[0]
-        policy, words = (
-            policy_loss(sample_logits, sampled, weights.to(self.device)),
-            self._token_loss(logits, targets),
-        )
+        policy = policy_loss(sample_logits, sampled, weights.to(self.device))
+        words = self._token_loss(logits, targets)
         return self.log_losses(batch, POLICY_WEIGHT * policy + LIKELIHOOD_WEIGHT * words, words=words)
 
     @inference
@@ -340,13 +324,17 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     def _tensors(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the features within the clip limit, their mask, and each example's first paragraph."""
-        features, mask = batch.features.to(self.project.weight.dtype), batch.mask
-        if features.shape[1] > self.settings.max_clips:
-            kept = [torch.from_numpy(spread(len(v.features.rows), self.settings.max_clips)) for v in batch.videos]
-            index, mask = (tensor.to(self.device) for tensor in pad_rows(kept))
-            features = features.take_along_dim(index[..., None], 1)
+        features, mask, _ = self._thinned(batch.features.to(self.project.weight.dtype), batch.videos)
         encoded = [self.vocabulary.encode(example.references[0], self.settings.max_words) for example in batch.examples]
         return features, mask, token_tensor(encoded, self.device)
+
+    def _thinned(self, features: Tensor, videos: Sequence[Video]) -> tuple[Tensor, Tensor, Tensor]:
+        """Sample long videos evenly. Return the features, their mask, and which rows they are."""
+        kept = [torch.from_numpy(spread(len(video.features.rows), self.settings.max_clips)) for video in videos]
+        rows, mask = (tensor.to(self.device) for tensor in pad_rows(kept))
+        if features.shape[1] > self.settings.max_clips:
+            features = features.take_along_dim(rows[..., None], 1)
+        return features, mask, rows
 
     def _token_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         return token_loss(logits, targets, self.settings.label_smoothing, self.settings.unlikelihood)

@@ -176,10 +176,8 @@ class ProposalCaptioner(CaptioningModule):
         texts = [self.vocabulary.encode(event.text, self.settings.max_words) for some in chosen for event in some]
         if self.settings.objective == "reinforce":
             return self.log_losses(batch, weight * self._self_critical_loss(events, texts))
-        events, targets = (
-            events._replace(features=self.feature_dropout(events.features)),
-            token_tensor(texts, self.device),
-        )
+        events = events._replace(features=self.feature_dropout(events.features))
+        targets = token_tensor(texts, self.device)
         loss = token_loss(self.network(events, targets), targets, self.settings.label_smoothing)
         return self.log_losses(batch, weight * loss)
 

@@ -69,17 +69,9 @@ class LayerRun:
     def __init__(self, layer: DecoderLayer, clips: Tensor, capacity: int) -> None:
         self.layer, self.cache = layer, KeyValueCache(capacity)
         video, feedforward = layer.video_attention, layer.feedforward
-        linears = (
-            layer.self_projection,
-            layer.self_out,
-            video.query,
-            video.out,
-            feedforward.expand,
-            feedforward.contract,
-        )
-        self.project, self.self_out, self.query, self.video_out, self.expand, self.contract = map(
-            reused_linear, linears
-        )
+        self.project, self.self_out = reused_linear(layer.self_projection), reused_linear(layer.self_out)
+        self.query, self.video_out = reused_linear(video.query), reused_linear(video.out)
+        self.expand, self.contract = reused_linear(feedforward.expand), reused_linear(feedforward.contract)
         keys, values = video.context(clips)
         self.look_at(keys / math.sqrt(keys.shape[-1]), values)
 

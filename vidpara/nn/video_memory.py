@@ -52,11 +52,8 @@ class VideoMemory(nn.Module):
         batch, length, width = clips.shape
         exposed = at_least_float32(clips.new_ones(batch, length))
         if self.exposure:  # Eq. 12
-            window = (
-                self.start_window * (exposed * mask).sum(1, keepdim=True)
-                if self.start_window < 1
-                else self.start_window
-            )
+            lengths = mask.sum(1, keepdim=True).to(exposed)
+            window = self.start_window * lengths if self.start_window < 1 else self.start_window
             exposed = (1 - (exposed.cumsum(1) - 1) / window).clamp(min=0)
         return MemoryState(exposed.clone(), exposed, exposed.new_zeros(batch, self.history + 1, length + width + 1))
 

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +19,8 @@ from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.saving import fingerprint
 from vidpara.pipeline.training import Job, Team
 from vidpara.progress import track
-from vidpara.records import Caption, Segment
 from vidpara.runtime import Runtime
 from vidpara.storage import digest, write_json
-from vidpara.video.source import Video
 
 if TYPE_CHECKING:
     from vidpara.pipeline.core import Pipeline
@@ -116,9 +114,10 @@ class Fitting:
         stage, options, data = self.untrained[role], dict(self.options[role]), data.with_splits()
         data.batch_size = options.pop("batch_size", data.batch_size)
         torch.manual_seed(data.seed)
-        model, origin = (
-            stage.build(data) if isinstance(stage, ModelRecipe) else (copy.deepcopy(stage), fingerprint(stage))
-        )
+        if isinstance(stage, ModelRecipe):
+            model, origin = stage.build(data)
+        else:
+            model, origin = copy.deepcopy(stage), fingerprint(stage)
         job = Job(model, data, {"max_epochs": model.default_epochs} | options, origin)
         return job.result(self.folder / f"{role}-{job.key()}", self.team)
 
@@ -126,25 +125,21 @@ class Fitting:
         """Return the data with each video's proposals, captioned or bare, as its candidates."""
         splits: dict[str, list[Example]] = {}
         for pipeline, split, examples in shares:
-            writes: Callable[[Video], Sequence[Caption | Segment]] = (
-                pipeline.candidates if captions else pipeline.proposals
-            )
-            stages = pipeline.stages if captions else {"proposer": pipeline.proposer}
-            key = digest({role: fingerprint(stage) for role, stage in stages.items()}, self.data.stamp(examples))
-            folder = self.folder / f"{'candidates' if captions else 'proposals'}-{split}-{key}"
-            splits.setdefault(split, []).extend(
-                self._cached(folder, examples, lambda v, p=pipeline, w=writes: w(p.open(v)))
-            )
+            splits.setdefault(split, []).extend(self._cached(pipeline, split, examples, captions))
         return self.data.with_splits(**splits)
 
-    def _cached(self, folder: Path, examples: list[Example], describe: Callable[..., Sequence[Any]]) -> list[Example]:
+    def _cached(self, pipeline: "Pipeline", split: str, examples: list[Example], captions: bool) -> list[Example]:
+        describe = pipeline.candidates if captions else pipeline.proposals
+        stages = pipeline.stages if captions else {"proposer": pipeline.proposer}
+        key = digest({role: fingerprint(stage) for role, stage in stages.items()}, self.data.stamp(examples))
+        folder = self.folder / f"{'candidates' if captions else 'proposals'}-{split}-{self.team.agree(key)}"
         parts = {
             folder / f"{start // VIDEOS_A_FILE:05}.json": examples[start : start + VIDEOS_A_FILE]
             for start in range(0, len(examples), VIDEOS_A_FILE)
         }
         for path in track(list(parts)[self.team.rank :: self.team.size], f"Writing {folder.name}"):
             if not path.exists():
-                results = {e.id: entries(describe(self.data.video(e)), scores=True) for e in parts[path]}
+                results = {e.id: entries(describe(pipeline.open(self.data.video(e))), scores=True) for e in parts[path]}
                 write_json(path, submission(results))
         self.team.wait()
         found = {video: entry.captions for path in parts for video, entry in read_entries(path).items()}

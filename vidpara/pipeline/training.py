@@ -37,6 +37,13 @@ class Team(NamedTuple):
         trainer.strategy.setup_environment()
         return cls(trainer.global_rank, trainer.world_size)
 
+    def agree(self, key: str) -> str:
+        """Give every rank the first one's key. That of a user's own object can differ between processes."""
+        keys = [key]
+        if self.size > 1:
+            torch.distributed.broadcast_object_list(keys)
+        return keys[0]
+
     def wait(self) -> None:
         if self.size > 1:
             torch.distributed.barrier()
