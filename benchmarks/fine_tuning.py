@@ -37,7 +37,7 @@ def main() -> None:
         L.seed_everything(0, verbose=False)
         models = {
             "From scratch": MemoryParagraphCaptioner.for_data(data, block_ngrams=3),
-            "Fine-tuned": MemoryParagraphCaptioner.from_pretrained("memory-activitynet-text").adapt(data),
+            "Fine-tuned": MemoryParagraphCaptioner.from_pretrained("memory-activitynet-text").adapt(data, beams=1),
         }
         scores = {}
         for name, model in models.items():

@@ -19,10 +19,9 @@ from vidpara.stages import LSA, LexRank
 from vidpara.text.labels import soft_labels
 from vidpara.text.tokens import split_sentences, words
 
-SENTENCES = 3
+SENTENCES, EPOCHS = 3, 5
 BLOCKING = Selection(SENTENCES, "trigram")
 PAPERS = {"times": False, "agreement": False, "selection": None}
-FINE_TUNED = {"encoder": "sentence-transformers/all-MiniLM-L6-v2", "feedforward": 512, "learning_rate": 1e-4}
 
 
 def load(data: Path) -> CandidateDataModule:
@@ -55,16 +54,15 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--output", type=Path, help="keep the runs, and OUTPUT/summarizer in half precision")
     flags.add_argument("--split", default="test", choices=["val", "test"], help="what to score; tune on val")
-    flags.add_argument("--fine-tune", action="store_true", help="also fine-tune the encoder, as the paper does")
     options = flags.parse_args()
     data, scratch = load(options.data), tempfile.TemporaryDirectory()
     output = options.output or Path(scratch.name)
 
-    def train(name: str, preset: str = "small", epochs: int = 5, **settings: Any) -> CaptionSummarizer:
+    def train(name: str, **settings: Any) -> CaptionSummarizer:
         L.seed_everything(0, verbose=False)
         began, run = time.perf_counter(), RunFolder(output / name)
-        trainer = L.Trainer(max_epochs=epochs, check_val_every_n_epoch=epochs, devices=1, callbacks=[run], **TRAINER)
-        run.fit(trainer, CaptionSummarizer.for_data(data, preset, sentences=SENTENCES, **settings), data)
+        trainer = L.Trainer(max_epochs=EPOCHS, check_val_every_n_epoch=EPOCHS, devices=1, callbacks=[run], **TRAINER)
+        run.fit(trainer, CaptionSummarizer.for_data(data, "small", sentences=SENTENCES, **settings), data)
         print(f"{name}: validation CIDEr {run.best:.1f}, {time.perf_counter() - began:.0f} s", flush=True)
         return CaptionSummarizer.from_pretrained(run.model)
 
@@ -90,9 +88,6 @@ def main() -> None:
         "Random scores, set chosen as a whole": by(chance, whole),
         "Ceiling: the true soft labels": by(true_labels, BLOCKING),
     }
-    if options.fine_tune:
-        tuned = train("fine-tuned", "paper", 1, **FINE_TUNED, schedule="cosine")
-        systems["Fine-tuned encoder, soft labels"] = by(lambda e: tuned.score(e.candidates), BLOCKING)
     print(f"\n{hardware()}. Split: {options.split}.\n")
     print_scores(
         {name: score(data.examples(options.split), choose) for name, choose in systems.items()}, ["bleu4", "rep4"]

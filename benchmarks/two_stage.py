@@ -61,7 +61,9 @@ def main() -> None:
     data = charades_mini.load(options.data, batch_size=16)
     trainer = TRAINER | {"devices": 1} | {role: {"max_epochs": count} for role, count in EPOCHS.items()}
 
-    def fit(tune: bool = True, cross_fit: int = options.cross_fit, **changes: Any) -> Pipeline:
+    def fit(
+        tune: bool = True, cross_fit: int = options.cross_fit, epochs: dict[str, Any] | None = None, **changes: Any
+    ) -> Pipeline:
         """Train the full pipeline, or a variant. They share a folder, so each stage is trained once."""
         stages = {
             "proposer": ProposalNet,
@@ -70,7 +72,7 @@ def main() -> None:
             "summarizer": CaptionSummarizer,
         }
         pipeline = Pipeline(**stages | {"selection": Selection(blocking="trigram")} | changes)
-        return pipeline.fit(data, trainer, folder=options.output, cross_fit=cross_fit, tune=tune)
+        return pipeline.fit(data, trainer | (epochs or {}), folder=options.output, cross_fit=cross_fit, tune=tune)
 
     began = time.perf_counter()
     full = fit()
@@ -97,7 +99,8 @@ def main() -> None:
             "No visual score": fit(visual_scorer=None),
             "No trigram blocking": unblocked,
             "No pretraining": fit(
-                summarizer=(CaptionSummarizer, "small", {"encoder_mode": "untrained", "learning_rate": 2e-4})
+                summarizer=(CaptionSummarizer, "small", {"encoder_mode": "untrained", "learning_rate": 2e-4}),
+                epochs={"summarizer": {"max_epochs": 2}},
             ),
             "No cross-fitting": fit(cross_fit=0),
             "LexRank": fit(summarizer=LexRank(), visual_scorer=None, selection=NO_BLOCKING),

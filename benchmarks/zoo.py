@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 
-import summarizer as candidates
 from common import hardware, parser, print_scores
 
 from vidpara import CaptionSummarizer, Paragraph, Pipeline
@@ -14,11 +13,11 @@ from vidpara.text.selection import weighted
 
 def main() -> None:
     data = parser(__doc__).parse_args().data
-    model, examples = CaptionSummarizer.from_pretrained(), candidates.load(data).examples("test")
+    model, videos = CaptionSummarizer.from_pretrained(), read_entries(data / "captions/candidates_test.json")
     print(hardware(), "\n")
 
     model.summarize(["This loads the encoder."])
-    hundred = sorted({caption.text for example in examples[:15] for caption in example.candidates})[:100]
+    hundred = list(dict.fromkeys(caption.text for entry in videos.values() for caption in entry.captions))[:100]
     began = time.perf_counter()
     model.summarize(hundred)
     print(f"{len(hundred)} new captions take {time.perf_counter() - began:.2f} s.")
@@ -32,12 +31,8 @@ def main() -> None:
         for video, e in read_entries(data / "captions/mart_youcook2.json").items()
     }
     truth = read_references([data / "youcook2/yc2_val_anet_format_para.json"])
-    scores = {
-        "ActivityNet, 3 sentences": candidates.score(examples, lambda e: model.summarize(e.candidates, 3).captions),
-        "The same, no times": candidates.score(examples, lambda e: model.summarize(candidates.untimed(e), 3).captions),
-        "MART's YouCookII captions": evaluate(mart, truth, only_predicted=True, metrics=["bleu4", "cider", "rep4"]),
-    }
-    print_scores(scores, ["bleu4", "rep4"])
+    scored = evaluate(mart, truth, only_predicted=True, metrics=["bleu4", "cider", "rep4"])
+    print_scores({"MART's YouCookII captions": scored}, ["bleu4", "rep4"])
 
     zero_shot, memory = Pipeline.from_pretrained(), Pipeline.from_pretrained("memory-activitynet-text")
     texts: dict[str, dict[str, str]] = {

@@ -29,6 +29,13 @@ def test_paraphrases_and_exact_repeats_are_blocked():
     assert chosen(Selection(blocking="none"), *texts) == list(texts)
 
 
+def test_with_trusted_times_a_paraphrase_at_another_time_is_another_event():
+    steps = [("add the salt", 0, 5), ("add salt", 2, 6), ("add more salt", 9, 12), ("add the salt", 20, 25)]
+    candidates = [Caption(text, start=start, end=end) for text, start, end in steps]
+    assert Selection(trust_times=True)(candidates) == [candidates[0], candidates[2]]
+    assert Selection()(candidates) == Selection(3, trust_times=True)(candidates) == candidates[:1]
+
+
 def test_one_of_each_action():
     texts = "A man stands in a room with a lamp.", "A person is standing in a room beside two green chairs."
     assert len(chosen(Selection(), *texts)) == 2

@@ -71,7 +71,7 @@ class CaptionSummarizer(VidparaModule):
             "feedforward": 256,
             "times": True,
             "agreement": True,
-            "selection": {"blocking": "content", "sentence_words": 11},
+            "selection": {"blocking": "content", "trust_times": True, "sentence_words": 11},
             "learning_rate": 1e-3,
             "schedule": "cosine",
         },

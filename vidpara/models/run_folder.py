@@ -58,6 +58,8 @@ class RunFolder(Checkpoint):
                 module.save_pretrained(self.model)
 
     def on_train_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        # The first rank's progress bar has already reduced the epoch's metrics. The others must too, before they wait.
+        _ = trainer.callback_metrics
         if isinstance(module, VidparaModule) and self.best == -math.inf:
             module.save_pretrained(self.model)
         partial = self.folder / ".last.partial"

@@ -16,6 +16,7 @@ from vidpara.text.tokens import ngrams, words
 from vidpara.text.whole_set import best_set
 
 FAR_SECONDS = 600.0  # No two parts of a short video are far apart.
+LIKE_FROM, LIKENESS_COST = 0.6, 10.0  # A cosine of 0.7 costs as much as one shared trigram.
 POOL = 64  # A set is chosen from so many of the best captions, and those that greedy selection would take.
 
 _Repeats = Callable[[int, int], bool]  # Whether the first caption would repeat the second.
@@ -43,6 +44,8 @@ class Selection:
         same_meaning: For ``"content"``, where the caller has sentence embeddings: the cosine of a paraphrase.
         one_of_each_action: For ``"content"``: also rule out a caption that opens with the same two
             content words as one already chosen. "Standing in a room" is then told once, whatever follows.
+        trust_times: With no `max_sentences`, take captions whose spans do not overlap for different
+            events, such as a recipe's steps. Only the very same words are then a repeat.
         max_overlap: Rule out a caption when more than this share of its time span is told already.
         coverage: The weight of a bonus to a caption's score: its distance from the nearest chosen
             caption as a share of the video (or of ten minutes), less the share of its own span that is told already.
@@ -57,6 +60,7 @@ class Selection:
     paraphrase: float = 0.75
     same_meaning: float = 0.85
     one_of_each_action: bool = False
+    trust_times: bool = False
     max_overlap: float = 1.0
     coverage: float = 0.0
     widen: bool = False
@@ -77,6 +81,7 @@ class Selection:
             embeddings: A unit vector for each caption, by which to know paraphrases with no words in common.
         """
         wordings = [self._wording(candidate.text) for candidate in candidates]
+        spans = [candidate.span for candidate in candidates]
         meanings = embeddings if self.blocking == "content" else None
 
         @lru_cache(maxsize=2 * POOL)
@@ -84,11 +89,18 @@ class Selection:
             return set() if meanings is None else set(np.flatnonzero(meanings @ meanings[old] >= self.same_meaning))
 
         def repeats(new: int, old: int) -> bool:
+            if (
+                self.trust_times
+                and not self.max_sentences
+                and self.blocking == "content"
+                and _apart(spans[new], spans[old])
+            ):
+                return wordings[new].words == wordings[old].words
             return new in synonyms(old) or self._repeats(wordings[new], wordings[old])
 
         chosen = self._one_by_one(candidates, repeats)
         if chosen and self.max_sentences and self.sentence_words:
-            chosen = _as_a_whole(candidates, repeats, chosen, self.max_sentences, self.sentence_words)
+            chosen = _as_a_whole(candidates, meanings, repeats, chosen, self.max_sentences, self.sentence_words)
         picks = {i: candidates[i] for i in chosen}
         for i in chosen if self.widen else []:
             same = [span for j, other in enumerate(candidates) if (span := other.span) and repeats(j, i)]
@@ -132,7 +144,12 @@ class Selection:
 
 
 def _as_a_whole(
-    candidates: Sequence[Caption], repeats: _Repeats, greedy: list[int], most: int, sentence_words: float
+    candidates: Sequence[Caption],
+    meanings: NDArray[np.float32] | None,
+    repeats: _Repeats,
+    greedy: list[int],
+    most: int,
+    sentence_words: float,
 ) -> list[int]:
     scores = np.array([candidate.score or 0.0 for candidate in candidates])
     ranked = [i for i in np.argsort(-scores, kind="stable").tolist() if candidates[i].text.strip()]
@@ -140,11 +157,17 @@ def _as_a_whole(
     tokens = [words(candidates[i].text) for i in pool]
     trigrams = [set(ngrams(some, 3)) for some in tokens]
     shared = np.array([[len(ours & theirs) for theirs in trigrams] for ours in trigrams], float)
+    if meanings is not None:  # Saying much the same in other words costs as shared phrases do.
+        shared += LIKENESS_COST * (meanings[pool] @ meanings[pool].T - LIKE_FROM).clip(0)
     blocked = np.array([[repeats(i, j) for j in pool] for i in pool])
     shared[blocked | blocked.T] = np.inf
     lengths = np.array([max(len(some), 1) for some in tokens])
     each = max(sentence_words, 0.8 * float(np.median(lengths)))  # Long captions must not crowd each other out.
     return [pool[i] for i in best_set(scores[pool], lengths, shared, most, most * each)]
+
+
+def _apart(first: Segment | None, second: Segment | None) -> bool:
+    return bool(first and second and (first.end <= second.start or second.end <= first.start))
 
 
 def _gap(span: Segment | None, taken: list[Segment]) -> float:

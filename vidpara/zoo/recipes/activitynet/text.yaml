@@ -4,7 +4,7 @@ output: runs/activitynet/text
 model:
   class_path: vidpara.MemoryParagraphCaptioner
   init_from: runs/activitynet/text-warmup/model
-  init_args: {max_words: 80, min_count: 4, exposure: true, decay: true, learning_rate: 1.0e-3, block_ngrams: 3}
+  init_args: {max_words: 80, min_count: 4, exposure: true, decay: true, learning_rate: 1.0e-3, block_ngrams: 3, beams: 4}
 data:
   class_path: vidpara.data.TextOnlyDataModule
   init_args:
@@ -12,4 +12,4 @@ data:
     val: 0.02
     batch_size: 32
 trainer:
-  max_epochs: 2
+  max_epochs: 1
