@@ -75,13 +75,18 @@ def main() -> None:
         return pipeline.fit(data, trainer | (epochs or {}), folder=options.output, cross_fit=cross_fit, tune=tune)
 
     began = time.perf_counter()
-    full = fit()
+    full = fit(selection=Selection(sentence_words=1))  # Choose the set as a whole. Tuning sets the words.
     full.save_pretrained(options.output / "pipeline")
     print(f"{hardware()}. Training took {(time.perf_counter() - began) / 60:.1f} minutes. Split: {options.split}.")
     print(f"Tuned on validation: λ = {full.visual_weight}, at most {full.selection.max_sentences} sentences.\n")
     print_recall(full.proposer, data, options.split)
 
-    systems = {"VPCSum": full, "Soft-NMS selection": fit(summarizer=None, visual_scorer=None, selection=NO_BLOCKING)}
+    papers = fit()
+    systems = {
+        "VPCSum": full,
+        "With the paper's selection": papers,
+        "Soft-NMS selection": fit(summarizer=None, visual_scorer=None, selection=NO_BLOCKING),
+    }
     if options.ablations:
         for name in ("vtransformer", "tsrm", "mart"):
             captioner = ProposalCaptioner, "small", SMALL[2] | {"architecture": name}
@@ -91,9 +96,8 @@ def main() -> None:
             systems[f"True segments, {name}"] = Pipeline(
                 proposer=TrueSegments.of(data), captioner=trained, selection=NO_BLOCKING
             )
-        unblocked = Pipeline(
-            **full.stages, visual_weight=full.visual_weight, selection=replace(full.selection, blocking="none")
-        )
+        repeating = replace(papers.selection, blocking="none")
+        unblocked = Pipeline(**papers.stages, visual_weight=papers.visual_weight, selection=repeating)
         systems |= {
             "Hard labels": fit(summarizer=(CaptionSummarizer, "small", {"labels": "hard"})),
             "No visual score": fit(visual_scorer=None),

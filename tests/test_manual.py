@@ -96,4 +96,4 @@ def test_the_notebooks_run(name, shows, here):
 def test_the_multi_gpu_script_runs_under_torchrun(toy, tmp_path):
     flags = "--devices", 2, "--epochs", 1, "--output", tmp_path
     launch.torchrun(ROOT / "examples/multi_gpu.py", toy / "train.csv", toy / "features", *flags)
-    assert "Anna" in vidpara.MemoryParagraphCaptioner.from_pretrained(tmp_path / "model").vocabulary.words
+    assert "anna" in vidpara.MemoryParagraphCaptioner.from_pretrained(tmp_path / "model").vocabulary.words

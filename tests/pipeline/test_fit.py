@@ -120,6 +120,13 @@ def test_tuning_finds_the_weight_and_the_count():
     assert tune(scored, truth, Selection()) == (1.0, Selection(2))
 
 
+def test_tuning_can_choose_more_sentences_than_the_references_have():
+    truth = {"a": ["one two three four five six seven eight nine ten"], "b": ["x y"]}
+    pieces = ["one two", "three four", "five six", "seven eight", "nine ten"]
+    scored = {"a": [Caption(text, text_score=1) for text in pieces], "b": [Caption("x y", text_score=1)]}
+    assert tune(scored, truth, Selection())[1].max_sentences == 5
+
+
 def test_mistakes_come_before_any_training(toy, tmp_path, jobs):
     data = world.data(toy)
     untimed = data.with_splits(train=[example._replace(events=()) for example in data.splits["train"]])

@@ -1,5 +1,6 @@
 """Choosing λ and the number of sentences on validation data."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from vidpara.metrics import evaluate
 from vidpara.metrics.protocols import protocol_for
 from vidpara.records import Caption
 from vidpara.text.selection import Selection, weighted
-from vidpara.text.tokens import split_sentences
+from vidpara.text.tokens import words
 
 VISUAL_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)
 
@@ -22,7 +23,10 @@ def tune(
 ) -> tuple[float, Selection]:
     """Return the weight and selection with the best CIDEr. A limit that `selection` already has is an upper bound."""
     texts = [text for some in references.values() for text in some]
-    most = selection.max_sentences or 2 * statistics.median_high(len(split_sentences(text)) for text in texts) + 1
+    reference_words = statistics.mean(len(words(text)) for text in texts)
+    caption_words = statistics.mean([len(words(c.text)) for captions in scored.values() for c in captions] or [1])
+    # Count in words: the captions may be much shorter than the references' sentences.
+    counts = range(1, (selection.max_sentences or math.ceil(2 * reference_words / max(caption_words, 1))) + 1)
 
     def cider(choice: tuple[float, Selection]) -> float:
         weight, select = choice
@@ -32,4 +36,11 @@ def tune(
         predictions = {video: [caption.sentence for caption in captions] for video, captions in chosen.items()}
         return evaluate(predictions, references, protocol=protocol_for(texts), metrics=["cider"]).scores["cider"]
 
-    return max(product(visual_weights, [replace(selection, max_sentences=n) for n in range(1, most + 1)]), key=cider)
+    one_by_one = [replace(selection, max_sentences=n, sentence_words=None) for n in counts]
+    weight, best = max(product(visual_weights, one_by_one), key=cider)
+    if selection.sentence_words is None:
+        return weight, best
+    # Choosing whole sets is slower, so they are tried at that weight alone. Each aims at the references' length.
+    return max(
+        ((weight, replace(selection, max_sentences=n, sentence_words=reference_words / n)) for n in counts), key=cider
+    )
