@@ -38,7 +38,8 @@ def test_charades_counts(real_data):
     mini = CharadesDataModule(real_data / "charades", real_data / "charades-mini/features", split_lists=lists, step=1)
     assert sizes(mini) == {"train": 910, "val": 98, "test": 173}
     references = json.loads((real_data / "charades-mini/test_references.json").read_text())
-    assert {e.id: [text.removesuffix(".") for text in e.references] for e in mini.splits["test"]} == references
+    for example in mini.splits["test"]:  # Each gains a full stop.
+        assert list(example.references) == [text.rstrip(" ,") + "." for text in references[example.id]]
 
 
 def test_quirks_are_repaired_and_references_keep_their_order(tmp_path):

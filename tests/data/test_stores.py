@@ -91,7 +91,7 @@ def test_a_fault_stops_the_run_unless_skipping_is_asked_for(spoil, cause, copy):
     with pytest.raises(VidparaError, match=cause):
         world.data(copy).setup()
     data = world.data(copy, skip_missing=True)
-    with pytest.warns(VidparaWarning, match=r"left out 1 videos.*1 in train, 0 in val"):
+    with pytest.warns(VidparaWarning, match=r"left out 1 unusable videos.*1 in train, 0 in val"):
         assert (len(data.splits["train"]), data.skipped) == (47, ["train3"])
 
 
