@@ -46,7 +46,8 @@ def summarizer(toy, data):
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_learns_which_captions_belong_without_any_video(kind, toy, data):
     model = train(kind, toy, data)
-    paragraphs = model.summarize([list(example.candidates) for example in data.splits["test"]])
+    lists = [list(example.candidates) for example in data.splits["test"]]
+    paragraphs = model.summarize(lists, 2, blocking="trigram", sentence_words=None)
     assert [p.text for p in paragraphs] == [example.references[0] for example in data.splits["test"]]
 
 
