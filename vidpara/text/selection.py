@@ -1,9 +1,8 @@
 """Choosing a paragraph's sentences from scored candidates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,22 +10,11 @@ from numpy.typing import NDArray
 from vidpara.errors import SettingError, require_choice, require_positive
 from vidpara.records import Caption, Segment
 from vidpara.segments import covered_share
-from vidpara.text.content import content_stems
-from vidpara.text.tokens import ngrams, words
-from vidpara.text.whole_set import best_set
+from vidpara.text.repeats import Repeats, Tokens, by_content, by_meaning, by_trigram, word_for_word_or
+from vidpara.text.tokens import words
+from vidpara.text.whole_set import choose_together
 
 FAR_SECONDS = 600.0  # No two parts of a short video are far apart.
-LIKE_FROM, LIKENESS_COST = 0.6, 10.0  # A cosine of 0.7 costs as much as one shared trigram.
-POOL = 64  # A set is chosen from so many of the best captions, and those that greedy selection would take.
-
-_Repeats = Callable[[int, int], bool]  # Whether the first caption would repeat the second.
-
-
-class _Wording(NamedTuple):
-    words: tuple[str, ...]
-    trigrams: frozenset[tuple[str, ...]]
-    stems: frozenset[str] = frozenset()
-    opening: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -80,41 +68,40 @@ class Selection:
         Args:
             embeddings: A unit vector for each caption, by which to know paraphrases with no words in common.
         """
-        wordings = [self._wording(candidate.text) for candidate in candidates]
-        spans = [candidate.span for candidate in candidates]
-        meanings = embeddings if self.blocking == "content" else None
+        given = [candidate for candidate in candidates if candidate.text.strip()]
+        tokens = [tuple(words(caption.text)) or (caption.text.strip(),) for caption in given]
+        spans, scores = [caption.span for caption in given], [caption.score or 0.0 for caption in given]
+        meanings = None
+        if embeddings is not None and self.blocking == "content":
+            meanings = embeddings[[bool(candidate.text.strip()) for candidate in candidates]]
+        repeats = self._rule(given, tokens, meanings)
 
-        @lru_cache(maxsize=2 * POOL)
-        def synonyms(old: int) -> set[int]:
-            return set() if meanings is None else set(np.flatnonzero(meanings @ meanings[old] >= self.same_meaning))
-
-        def repeats(new: int, old: int) -> bool:
-            if (
-                self.trust_times
-                and not self.max_sentences
-                and self.blocking == "content"
-                and _apart(spans[new], spans[old])
-            ):
-                return wordings[new].words == wordings[old].words
-            return new in synonyms(old) or self._repeats(wordings[new], wordings[old])
-
-        chosen = self._one_by_one(candidates, repeats)
+        chosen = self._one_by_one(scores, spans, repeats)
         if chosen and self.max_sentences and self.sentence_words:
-            chosen = _as_a_whole(candidates, meanings, repeats, chosen, self.max_sentences, self.sentence_words)
-        picks = {i: candidates[i] for i in chosen}
+            chosen = choose_together(scores, tokens, meanings, repeats, chosen, self.max_sentences, self.sentence_words)
+        picks = {i: given[i] for i in chosen}
         for i in chosen if self.widen else []:
-            same = [span for j, other in enumerate(candidates) if (span := other.span) and repeats(j, i)]
+            same = [span for j, span in enumerate(spans) if span and repeats(j, i)]
             picks[i] = _widened(picks[i], same, [span for j in picks if j != i and (span := picks[j].span)])
-        given = [picks[i] for i in sorted(picks)]
-        return [given[i] for i in time_order(given)]
+        paragraph = [picks[i] for i in sorted(picks)]
+        return [paragraph[i] for i in time_order(paragraph)]
 
-    def _one_by_one(self, candidates: Sequence[Caption], repeats: _Repeats) -> list[int]:
-        spans = [candidate.span for candidate in candidates]
+    def _rule(self, captions: Sequence[Caption], tokens: Tokens, meanings: NDArray[np.float32] | None) -> Repeats:
+        if self.blocking == "none":
+            return lambda new, old: False
+        if self.blocking == "trigram":
+            return by_trigram(tokens)
+        rules = [by_content([caption.text for caption in captions], self.paraphrase, self.one_of_each_action)]
+        rules += [] if meanings is None else [by_meaning(meanings, self.same_meaning)]
+        trusted = self.trust_times and not self.max_sentences
+        return word_for_word_or(rules, tokens, [caption.span for caption in captions] if trusted else None)
+
+    def _one_by_one(self, scores: Sequence[float], spans: Sequence[Segment | None], repeats: Repeats) -> list[int]:
         length = max([FAR_SECONDS, *(span.end for span in spans if span)])
-        bonus = dict.fromkeys((i for i, candidate in enumerate(candidates) if candidate.text.strip()), 0.0)
+        bonus = dict.fromkeys(range(len(scores)), 0.0)
         chosen: list[int] = []
         while bonus and len(chosen) != self.max_sentences:
-            best = max(bonus, key=lambda i: (candidates[i].score or 0.0) + self.coverage * bonus[i])
+            best = max(bonus, key=lambda i: scores[i] + self.coverage * bonus[i])
             chosen.append(best)
             bonus = {i: bonus[i] for i in bonus if i != best and not repeats(i, best)}
             if (self.coverage or self.max_overlap < 1) and (taken := [span for i in chosen if (span := spans[i])]):
@@ -122,52 +109,6 @@ class Selection:
                 allowed = (i for i in bonus if told[i] <= self.max_overlap + 1e-9)
                 bonus = {i: _gap(spans[i], taken) / length - told[i] for i in allowed}
         return chosen
-
-    def _wording(self, text: str) -> _Wording:
-        tokens = tuple(words(text)) or (text.strip(),)
-        if self.blocking == "content":
-            stems = content_stems(text)
-            opening = tuple(stems[:2]) if self.one_of_each_action else ()
-            return _Wording(tokens, frozenset(ngrams(stems, 3)), frozenset(stems), opening)
-        return _Wording(tokens, frozenset(ngrams(tokens, 3)))
-
-    def _repeats(self, new: _Wording, old: _Wording) -> bool:
-        if self.blocking == "none":
-            return False
-        if (
-            new.words == old.words
-            or (new.opening and new.opening == old.opening)
-            or not new.trigrams.isdisjoint(old.trigrams)
-        ):
-            return True
-        return bool(new.stems) and len(new.stems & old.stems) >= self.paraphrase * len(new.stems)
-
-
-def _as_a_whole(
-    candidates: Sequence[Caption],
-    meanings: NDArray[np.float32] | None,
-    repeats: _Repeats,
-    greedy: list[int],
-    most: int,
-    sentence_words: float,
-) -> list[int]:
-    scores = np.array([candidate.score or 0.0 for candidate in candidates])
-    ranked = [i for i in np.argsort(-scores, kind="stable").tolist() if candidates[i].text.strip()]
-    pool = sorted({*ranked[:POOL], *greedy})
-    tokens = [words(candidates[i].text) for i in pool]
-    trigrams = [set(ngrams(some, 3)) for some in tokens]
-    shared = np.array([[len(ours & theirs) for theirs in trigrams] for ours in trigrams], float)
-    if meanings is not None:  # Saying much the same in other words costs as shared phrases do.
-        shared += LIKENESS_COST * (meanings[pool] @ meanings[pool].T - LIKE_FROM).clip(0)
-    blocked = np.array([[repeats(i, j) for j in pool] for i in pool])
-    shared[blocked | blocked.T] = np.inf
-    lengths = np.array([max(len(some), 1) for some in tokens])
-    each = max(sentence_words, 0.8 * float(np.median(lengths)))  # Long captions must not crowd each other out.
-    return [pool[i] for i in best_set(scores[pool], lengths, shared, most, most * each)]
-
-
-def _apart(first: Segment | None, second: Segment | None) -> bool:
-    return bool(first and second and (first.end <= second.start or second.end <= first.start))
 
 
 def _gap(span: Segment | None, taken: list[Segment]) -> float:

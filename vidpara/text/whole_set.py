@@ -1,11 +1,39 @@
 """Choosing a paragraph's sentences together, where one at a time would miss a better set."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
+from vidpara.text.repeats import Repeats, Tokens
+from vidpara.text.tokens import ngrams
+
 LENGTH_SPREAD = 0.35  # How far, in log words, people's paragraphs about one video stray from their usual length.
 REPEAT_COST = 0.1  # For each trigram that two sentences share.
-BEAMS = 64
+LIKE_FROM, LIKENESS_COST = 0.6, 10.0  # A cosine of 0.7 costs as much as one shared trigram.
+POOL = BEAMS = 64
+
+
+def choose_together(
+    scores: Sequence[float],
+    tokens: Tokens,
+    meanings: NDArray[np.float32] | None,
+    repeats: Repeats,
+    greedy: Sequence[int],
+    most: int,
+    sentence_words: float,
+) -> list[int]:
+    """Return the positions of the best set among the best-scored captions and the `greedy` choice."""
+    pool = sorted({*np.argsort(np.negative(scores), kind="stable")[:POOL].tolist(), *greedy})
+    trigrams = [set(ngrams(tokens[i], 3)) for i in pool]
+    shared = np.array([[len(ours & theirs) for theirs in trigrams] for ours in trigrams], float)
+    if meanings is not None:  # Saying much the same in other words costs as shared phrases do.
+        shared += LIKENESS_COST * (meanings[pool] @ meanings[pool].T - LIKE_FROM).clip(0)
+    blocked = np.array([[repeats(i, j) for j in pool] for i in pool])
+    shared[blocked | blocked.T] = np.inf
+    lengths = np.array([len(tokens[i]) for i in pool])
+    each = max(sentence_words, 0.8 * float(np.median(lengths)))  # Long captions must not crowd each other out.
+    return [pool[i] for i in best_set(np.take(scores, pool), lengths, shared, most, most * each)]
 
 
 def best_set(
