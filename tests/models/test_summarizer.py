@@ -76,7 +76,7 @@ def test_scores_do_not_depend_on_the_batch_or_the_given_order(summarizer, data):
     assert [c.score for c in together.candidates] == pytest.approx(summarizer.score(first[::-1])[::-1], abs=1e-5)
 
 
-@pytest.mark.parametrize("captions", ["One string.", [1, 2], [None]])
+@pytest.mark.parametrize("captions", ["One string.", [1, 2], [None], None, {"video": ["Its keys are no captions."]}])
 def test_what_is_not_a_list_of_captions(captions, summarizer):
     with pytest.raises(VidparaError, match="list of strings"):
         summarizer.summarize(captions)

@@ -1,7 +1,7 @@
 """VPCSum's summarizer (Liu and Wan 2021): which captions belong in the paragraph."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple, overload
 
@@ -158,9 +158,9 @@ class CaptionSummarizer(VidparaModule):
         The chosen captions keep their text exactly. Keywords are settings of `Selection`, such as
         ``blocking="trigram"`` for the paper's rule.
         """
-        captions = captions if isinstance(captions, str) else list(captions)
+        captions = _listed(captions)
         if not (captions and all(map(is_many, captions))):
-            return self.summarize([captions if is_many(captions) else _refuse(captions)], max_sentences, **selection)[0]
+            return self.summarize([captions], max_sentences, **selection)[0]
         choose = replace(self.selection, **selection)
         choose = choose if max_sentences is None else replace(choose, max_sentences=max_sentences)
         lists = [_as_captions(some) for some in captions]
@@ -260,15 +260,19 @@ class CaptionSummarizer(VidparaModule):
 
 
 def _as_captions(items: Captions) -> list[Caption]:
-    if isinstance(items, str):
-        _refuse(items)
-    if len(items) > MAX_CAPTIONS:
-        raise DataError(f"{len(items):,} captions are over the limit of {MAX_CAPTIONS:,}. Summarize them in parts.")
-    return [
-        item if isinstance(item, Caption) else Caption(item if isinstance(item, str) else _refuse(item))
-        for item in items
-    ]
+    captions = [Caption(item) if isinstance(item, str) else item for item in _listed(items)]
+    if len(captions) > MAX_CAPTIONS:
+        raise DataError(f"{len(captions):,} captions are over the limit of {MAX_CAPTIONS:,}. Summarize them in parts.")
+    if others := [item for item in captions if not isinstance(item, Caption)]:
+        raise _not_captions(others[0])
+    return captions
 
 
-def _refuse(item: object) -> Any:
-    raise DataError(f"{str(item)[:40]!r} stands where captions should. Give a list of strings or Captions.")
+def _listed(items: Any) -> list[Any]:
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):  # Their letters or keys are no captions.
+        raise _not_captions(items)
+    return list(items)
+
+
+def _not_captions(item: object) -> DataError:
+    return DataError(f"{str(item)[:40]!r} stands where captions should. Give a list of strings or Captions.")
