@@ -15,12 +15,10 @@ def token_loss(logits: Tensor, targets: Tensor, smoothing: float = 0.0, unlikeli
         logits: ``(batch, words, vocabulary)``.
         targets: ``(batch, words)``, padded with PAD.
     """
-    logits = at_least_float32(logits)
-    words = targets.shape[1]
-    log_total = logits.logsumexp(-1)
+    everything = at_least_float32(logits).log_softmax(-1)
     # Each position's log-probability of each of its paragraph's words: (batch, position, word).
-    log_p = logits.gather(2, targets[:, None].expand(-1, words, -1)) - log_total[..., None]
-    losses = -(1 - smoothing) * log_p.diagonal(dim1=1, dim2=2) + smoothing * (log_total - logits.mean(-1))
+    log_p = everything.gather(2, targets[:, None].expand(-1, targets.shape[1], -1))
+    losses = -(1 - smoothing) * log_p.diagonal(dim1=1, dim2=2) - smoothing / logits.shape[-1] * everything.sum(-1)
     if unlikelihood:
         same = targets[:, :, None] == targets[:, None, :]
         first_use = ~same.tril(-1).any(2)  # Cᵗ is a set: a word counts once.
