@@ -1,5 +1,6 @@
 import json
 import shutil
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -80,6 +81,22 @@ def test_meteor_survives_awkward_captions_and_a_decimal_comma_locale(monkeypatch
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     rows = meteor.statistics([("a man\nrides ||| home", ["a man rides home"]), ("", ["a dog"]), ("a cat", ["a cat"])])
     assert meteor.score(rows).tolist() == [1, 0, 1]
+
+
+@needs_java
+def test_meteor_runs_from_a_read_only_install(tmp_path, monkeypatch):
+    def listing():  # Permissions do not stop root, so look for writes as well.
+        return {path: path.stat().st_mtime_ns for path in [install, *install.rglob("*")]}
+
+    install = shutil.copytree(files("pycocoevalcap.meteor").joinpath("meteor-1.5.jar").parent, tmp_path / "install")
+    monkeypatch.setattr(meteor, "files", lambda package: install)
+    monkeypatch.chdir(install)
+    for path in (before := listing()):
+        path.chmod(0o555)
+    assert Meteor()(["a cat"], [["a cat"]], ["a"]) == 100
+    assert listing() == before
+    for path in before:
+        path.chmod(0o755)
 
 
 @pytest.mark.parametrize(
