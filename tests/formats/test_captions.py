@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vidpara import Caption, Paragraph, VidparaError, export
+from vidpara import Caption, Paragraph, VidparaError, VidparaWarning, export
 from vidpara.formats.captions import read_entries, read_predictions, read_references
 from vidpara.formats.fields import seconds
 from vidpara.formats.subtitles import parse_subtitles
@@ -26,6 +26,30 @@ def test_every_layout_reads_on_either_side(layout, encoding, tmp_path):
     path.write_text(json.dumps(LAYOUTS[layout], indent=1), encoding, newline="\r\n")
     assert joined(read_predictions(path)["a"]) == "One. Two."
     assert read_references([path, path]) == {"a": ["One. Two."] * 2}
+
+
+TABLES = {
+    "a.csv": "Video;Caption;Start;End\n007;Two.;1,5;3\n8;Other.;0;1\n007;One.;0;1,5",
+    "a.jsonl": '{"id": "007", "text": "One. Two."}\n{"id": 8, "text": "Other."}',
+    "lines.json": '{"id": "007", "text": "One. Two."}\n{"id": 8, "text": "Other."}',
+    "records.json": '{"data": [{"video": "007", "text": "One. Two."}, {"video": 8, "text": "Other."}]}',
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_tables_that_train_also_read_on_either_side(name, tmp_path):
+    (path := tmp_path / name).write_text(TABLES[name])
+    assert {video: joined(text) for video, text in read_predictions(path).items()} == {
+        "007": "One. Two.",
+        "8": "Other.",
+    }
+    assert read_references([path]) == {"007": ["One. Two."], "8": ["Other."]}
+
+
+def test_untimed_rows_are_one_reference_with_a_warning(tmp_path):
+    (path := tmp_path / "a.csv").write_text("video,sentence\na,One\na,Two")
+    with pytest.warns(VidparaWarning, match="alternative references"):
+        assert read_references([path]) == {"a": ["One. Two."]}
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def _caption(parser: ArgumentParser) -> None:
 
 
 def _summarize(parser: ArgumentParser) -> None:
-    parser.add_argument("captions", metavar="CAPTIONS", help="submission JSON, SRT, WebVTT, or one caption a line")
+    parser.add_argument("captions", metavar="CAPTIONS", help="JSON, SRT, WebVTT, a table, or one caption a line")
     parser.add_argument("--model", default="summarizer-activitynet", help="a zoo name, folder or hub id (%(default)s)")
     _paragraph_output(parser)
     parser.add_argument("--blocking", choices=["content", "trigram", "none"], help="what counts as a repeat")
@@ -70,8 +70,10 @@ def _extract(parser: ArgumentParser) -> None:
 
 
 def _evaluate(parser: ArgumentParser) -> None:
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="a JSON file, or a folder that caption wrote")
-    parser.add_argument("--references", nargs="+", action="extend", required=True, metavar="FILE")
+    parser.add_argument("predictions", metavar="PREDICTIONS", help="JSON, a table, or a folder that caption wrote")
+    parser.add_argument(
+        "--references", nargs="+", action="extend", required=True, metavar="FILE", help="JSON or tables"
+    )
     parser.add_argument("--only-predicted", action="store_true", help="leave out videos with no prediction")
     parser.add_argument("--compare", metavar="OTHER", help="other predictions, for a paired bootstrap")
     parser.add_argument("--seed", type=int, default=0, help="of the bootstrap (%(default)s)")

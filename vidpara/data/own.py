@@ -64,13 +64,10 @@ class VideoTextDataModule(ParagraphDataModule):
         for video, entry in read_own_text(path, self.columns).items():
             timed = [caption for caption in entry.captions if caption.span]
             untimed = [caption for caption in entry.captions if not caption.span]
-            if timed and not entry.sentences:  # A table's rows may have been sorted by any column.
-                timed.sort(key=lambda caption: caption.span or ())
-            if self.untimed_rows == "references":
-                paragraphs = [timed, *([caption] for caption in untimed)]
-            else:
-                paragraphs = [entry.captions if untimed else timed]
-            if untimed and len(entry.captions) > 1 and not (entry.sentences or self.untimed_rows):
+            paragraphs = [entry.captions]
+            if untimed and self.untimed_rows == "references":
+                paragraphs = [sorted(timed, key=lambda caption: caption.span or ()), *([one] for one in untimed)]
+            elif not self.untimed_rows and (entry.unclear or (len(untimed) > 1 and not entry.sentences)):
                 unclear.append(video)
             try:
                 examples.append(example_of(video, paragraphs, entry.duration))

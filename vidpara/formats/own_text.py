@@ -6,25 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from vidpara.errors import DataError, require_choice
-from vidpara.formats.captions import Entry, parse_entries, parse_entry
+from vidpara.formats.entries import Entry, parse_entries, parse_entry
 from vidpara.formats.fields import NAMES, seconds, span
-from vidpara.formats.tables import Columns, Row, from_records, parse_records, read_table
+from vidpara.formats.tables import EXCEL, Columns, Row, from_records, parse_records, read_table
 from vidpara.records import Caption
 from vidpara.text.ids import without_suffix
 from vidpara.textfiles import PathLike, read_text
 
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson", *EXCEL}
+
 
 def read_own_text(path: PathLike, renamed: Mapping[str, str]) -> dict[str, Entry]:
-    """Gather each video's captions, in the file's order."""
+    """Gather each video's captions. Rows that all have times are put in time order."""
     for field in renamed:
         require_choice("A key of columns", field, NAMES)
     columns = Columns(["video", "sentence"], ["start", "end", "span", "duration"], renamed)
     if Path(path).suffix.lower() not in {".json", ".jsonl", ".ndjson"}:
         return _group(read_table(path, columns))
     text = read_text(path)
-    lines = {f"{path}, line {n}": line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip()}
-    first = next(iter(lines.values()))
-    if first.startswith("{") and first.endswith("}") and (len(lines) > 1 or Path(path).suffix.lower() != ".json"):
+    if is_json_lines(text, Path(path)):
+        lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
         return _group(from_records([(where, parse_records(line, where)) for where, line in lines.items()], columns))
     document = parse_records(text, str(path))
     if isinstance(document, dict) and len(document) == 1:  # Records under one key, such as "data".
@@ -34,6 +35,12 @@ def read_own_text(path: PathLike, renamed: Mapping[str, str]) -> dict[str, Entry
     if isinstance(document, list) and document:
         return _group(from_records([(f"{path}, record {n}", item) for n, item in enumerate(document, 1)], columns))
     return parse_entries(document or {}, Path(path))
+
+
+def is_json_lines(text: str, path: Path) -> bool:
+    """Go by the content, since people save JSON and JSON Lines under each other's extensions."""
+    first, _, rest = text.strip().partition("\n")
+    return first.startswith("{") and first.rstrip().endswith("}") and bool(rest or path.suffix.lower() != ".json")
 
 
 def _group(rows: list[Row]) -> dict[str, Entry]:
@@ -49,7 +56,15 @@ def _group(rows: list[Row]) -> dict[str, Entry]:
         if (earlier := entries.get(video)) is not None:
             entry = Entry(earlier.captions + entry.captions, False, earlier.duration or entry.duration)
         entries[video] = entry
-    return entries
+    return {video: _as_paragraph(entry) for video, entry in entries.items()}
+
+
+def _as_paragraph(entry: Entry) -> Entry:
+    if entry.sentences or len(entry.captions) < 2:
+        return entry
+    if all(caption.span for caption in entry.captions):  # A table's rows may have been sorted by any column.
+        return Entry(sorted(entry.captions, key=lambda caption: caption.span or ()), True, entry.duration)
+    return entry._replace(sentences=True, unclear=True)
 
 
 def _video(row: Row) -> str:
