@@ -51,10 +51,10 @@ class MemoryDecoder(nn.Module):
     def forward(self, tokens: Tensor, clips: Tensor, mask: Tensor) -> Tensor:
         """Read ``(batch, words)`` tokens against ``(batch, clips, width)``. Return the hidden states."""
         run = DecoderRun(self, clips, mask, tokens.shape[1])
-        words = self.embed(tokens, run.positions)
+        x, logits = run.layers[0].ask(self.embed(tokens, run.positions))  # The memory plays no part so far.
         if self.memory is None:  # Nothing then ties one word's attention to the last's.
-            return run.advance(words)[0]
-        return torch.cat([run.advance(word)[0] for word in words.split(1, 1)], 1)
+            return run.advance(x, logits)[0]
+        return torch.cat([run.advance(*word)[0] for word in zip(x.split(1, 1), logits.split(1, 2), strict=True)], 1)
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Tensor:
         return self.dropout(self.embedding(tokens) * math.sqrt(self.embedding.embedding_dim) + positions)
@@ -79,8 +79,8 @@ class LayerRun:
         self.keys, self.values = keys.contiguous(), values.contiguous()  # (batch, heads, clips, head)
         self.match, self.mix = reused(self.keys.flatten(0, 1)), reused(self.values.flatten(0, 1).mT)
 
-    def __call__(self, x: Tensor, padding: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Take ``(batch, words, width)``. Return the output, and attention ``(batch, heads, words, clips)``."""
+    def ask(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Let ``(batch, words, width)`` attend to the words so far. Add logits: ``(batch, heads, words, clips)``."""
         layer, (batch, words, _) = self.layer, x.shape
         projected = self.project(layer.self_norm(x)).view(batch, words, 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
         queries, new = projected.split([1, 2])
@@ -88,13 +88,15 @@ class LayerRun:
             queries.squeeze(0), *self.cache.extend(new), self.cache.mask, is_causal=words > 1
         )
         x = x + self._drop(self.self_out(mixed.transpose(1, 2).flatten(2)))
-
         queries = rearrange(self.query(layer.video_norm(x)), "b t (h d) -> (b h) t d", h=layer.heads)
-        logits = self.match(queries).view(batch, layer.heads, words, -1)
+        return x, self.match(queries).view(batch, layer.heads, words, -1)
+
+    def read(self, x: Tensor, logits: Tensor, padding: Tensor, scale: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Go on from `ask`, with the memory's `scale` on each clip. Return the output, and the attention."""
+        layer = self.layer
         attention = (logits + padding if scale is None else torch.addcmul(padding, logits, scale)).softmax(-1)
         mixed = self.mix((attention if scale is None else attention * scale).flatten(0, 1))
         x = x + self._drop(self.video_out(rearrange(mixed, "(b h) t d -> b t (h d)", h=layer.heads)))
-
         expanded = self._drop(self.expand(layer.feedforward_norm(x)).relu())
         return x + self._drop(self.contract(expanded)), attention
 
@@ -123,12 +125,16 @@ class DecoderRun:
         self.state = decoder.memory and decoder.memory.initial(clips, mask)
         self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)
 
-    def advance(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Take embedded words, one at a time if there is a memory. Return hidden states and mean attention."""
+    def advance(self, x: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Go on from the first layer's `ask`, one word at a time if there is a memory.
+
+        Return the hidden states, and the attention's mean over layers and heads.
+        """
         scale = self.state.scale[:, None, None] if self.state else None
         attentions = []
-        for layer in self.layers:
-            x, attention = layer(x, self.padding, scale)
+        for depth, layer in enumerate(self.layers):
+            x, logits = layer.ask(x) if depth else (x, logits)
+            x, attention = layer.read(x, logits, self.padding, scale)
             attentions.append(attention)
         hidden, attention = self.decoder.norm(x), torch.cat(attentions, 1).mean(1)
         if self.state and self.update:
@@ -138,7 +144,8 @@ class DecoderRun:
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Return the next word's logits, and how much of each clip was read for it."""
         scale = self.state.scale if self.state else 1.0
-        hidden, attention = self.advance(self.decoder.embed(tokens[:, None], self.positions[self.length]))
+        word = self.decoder.embed(tokens[:, None], self.positions[self.length])
+        hidden, attention = self.advance(*self.layers[0].ask(word))
         self.length += 1
         return self.logits(hidden[:, 0]), attention[:, 0] * scale
 
