@@ -73,7 +73,7 @@ def test_bad_files_are_named(content, cause, tmp_path):
         read_entries(tmp_path / "bad.json")
 
 
-@pytest.mark.parametrize("written", [83.5, "83.5", " 83,5 ", "1:23.5", "00:01:23,500", "83.5s"])
+@pytest.mark.parametrize("written", [83.5, "83.5", " 83,5 ", "1:23.5", "00:01:23,500", "83.5s", "８３．５"])
 def test_times(written):
     assert seconds(written, "here") == 83.5
 

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -37,7 +38,7 @@ def seconds(value: Any, where: str) -> float | None:
     """Read ``83.5``, ``"83,5"``, ``"1:23.5"`` or ``"00:01:23,500"``. A blank is None."""
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else unicodedata.normalize("NFKC", str(value)).strip()  # Full-width digits too.
     if not text:
         return None
     if grouped := _GROUPED.fullmatch(text):
