@@ -18,7 +18,7 @@ from vidpara.video.reader import VideoReader
 def stock_captioner(pipeline: Pipeline) -> Callable[[Path], str]:
     """The same model and precision as its model card uses them: one frame a second, and one prompt."""
     runtime, name = pipeline.runtime, pipeline.captioner.model
-    model = hub.load_frozen("AutoModelForImageTextToText", name, runtime)
+    model = hub.load("AutoModelForImageTextToText", name, dtype=runtime.dtype).to(runtime.device)
     processor = hub.load("AutoProcessor", name)
     content = [{"type": "video"}, {"type": "text", "text": "Describe what happens in this video in a few sentences."}]
     chat = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)

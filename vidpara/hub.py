@@ -81,11 +81,16 @@ def build(auto_class: str, config: dict[str, Any]) -> Any:
 
 
 def load_frozen(auto_class: str, name: str, runtime: "Runtime") -> Any:
-    """Load a model for inference. Stages that name the same one share a copy."""
+    """Load a model to call with gradients off. Stages that name the same one share a copy."""
+    from vidpara import towers
+
     key = auto_class, portable_name(name), runtime
     if (model := _loaded.get(key)) is None:
         model = load(auto_class, name, dtype=runtime.dtype, use_safetensors=True)
-        _loaded[key] = model = model.to(runtime.device).eval().requires_grad_(False)
+        # Its weights still ask for gradients. If not, PyTorch copies the matrix of SigLIP's pooler for every patch.
+        _loaded[key] = model = model.to(runtime.device).eval()
+        if towers.pays_off(model):
+            towers.speed_up(model)
     return model
 
 
