@@ -2,15 +2,12 @@
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import av
 from common import hardware, print_table
+from measuring import run_command
 
 from vidpara.video.reader import VideoReader
 
@@ -31,15 +28,10 @@ def write_loop(path: Path, minutes: float) -> None:
 def measure(minutes: float, folder: Path) -> list[str]:
     video, result = folder / "long.mp4", folder / "long.json"
     write_loop(video, minutes)
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "vidpara", "caption", video, "--output", result])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("vidpara caption failed.")
-    seconds = time.perf_counter() - start
+    seconds, memory = run_command("caption", video, "--output", result)
     captions = json.loads(result.read_text())["results"]["long"]
     told = f"{len(captions)}, from {captions[0]['timestamp'][0]:.0f} s to {captions[-1]['timestamp'][1]:.0f} s"
-    return [f"{minutes:g}", f"{seconds:.0f}", f"{usage.ru_maxrss * 1024 / 1e9:.2f}", told]
+    return [f"{minutes:g}", f"{seconds:.0f}", f"{memory:.2f}", told]
 
 
 def main() -> None:

@@ -1,5 +1,8 @@
 """Timing, peak memory, and this machine's limits."""
 
+import os
+import subprocess
+import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -19,6 +22,15 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     start = now()
     work()
     return now() - start
+
+
+def run_command(*arguments: str | os.PathLike[str]) -> tuple[float, float]:
+    """Run ``vidpara`` as a process of its own. Return its seconds, and its peak memory in GB."""
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "vidpara", *arguments]).pid, 0)
+    if status:
+        sys.exit(f"vidpara {arguments[0]} failed.")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 class PeakMemory(TorchDispatchMode):
