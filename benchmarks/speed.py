@@ -51,22 +51,28 @@ def compare(names: list[str], device: torch.device, repeats: int) -> tuple[dict[
     return ratios, rows
 
 
-def extras(device: torch.device) -> None:
-    def best(pair: Pair) -> float:
-        return min(seconds(pair.fast, device) for _ in range(2))
+def best(pair: Pair, device: torch.device) -> float:
+    return min(seconds(pair.fast, device) for _ in range(3))
 
+
+def bfloat16(device: torch.device) -> None:
+    native = Runtime.choose(device).dtype == torch.bfloat16
     rows = []
-    for name in ("memory_train", "memory_decode", "bmn", "proposal_captions"):
-        full = best(pair := workloads.PAIRS[name](device))
+    for name in ("memory_train", "memory_decode", "bmn", "proposal_captions") if native else ("memory_decode",):
+        full = best(pair := workloads.PAIRS[name](device), device)
         with torch.autocast(device.type, torch.bfloat16):
-            rows.append([name, f"{full / best(pair):.2f}×"])
-    print_table(["", "bfloat16 over float32"], rows)
+            rows.append([name, f"{full / best(pair, device):.2f}×"])
+    print_table(["", "Speed in bfloat16" if native else "Speed in bfloat16, which this device only emulates"], rows)
 
-    times = {kept: best(workloads.memory_decode(device, kept=kept)) for kept in (1.0, 0.75, 0.5, 0.25)}
+
+def keyframes(device: torch.device) -> None:
+    times = {kept: best(workloads.memory_decode(device, kept=kept), device) for kept in (1.0, 0.75, 0.5, 0.25)}
     print_table(
         ["δ", *map(str, times)], [["Decoding speed", *(f"{times[1.0] / time:.2f}×" for time in times.values())]]
     )
 
+
+def growth(device: torch.device) -> None:
     rows = []
     sizes = {"clips": 1500, "words": 600, "proposals": 1000}
     for name, *grown in [
@@ -75,17 +81,17 @@ def extras(device: torch.device) -> None:
         ("proposal_captions", "proposals"),
     ]:
         usual = workloads.PAIRS[name](device)
-        memory, time = traced(usual.fast, usual)[1], best(usual)
+        memory, time = traced(usual.fast, usual)[1], best(usual, device)
         for size in grown:
             pair = workloads.PAIRS[name](device, **{size: sizes[size]})
             peak = traced(pair.fast, pair)[1]
             rows.append([name, size, f"{seconds(pair.fast, device) / time:.1f}×", f"{peak / memory:.1f}×"])
     print_table(["", "Ten times the", "Time", "Peak memory"], rows)
-    loading(best(workloads.memory_train(device)))
 
 
-def loading(step_seconds: float) -> None:
+def loading(device: torch.device) -> None:
     """Time the loader alone, on 200 generated videos of 4,096-wide features that the system has cached."""
+    step_seconds = best(workloads.memory_train(device), device)
     with tempfile.TemporaryDirectory() as name:
         folder, random = Path(name), np.random.default_rng(0)
         os.environ["VIDPARA_CACHE"] = name
@@ -117,7 +123,8 @@ def main() -> None:
         return
     print_table(["", "Ratio", "Seconds: ours / plain", "Peak MB: ours / plain", "Ours over the floor"], rows)
     if options.extras:
-        extras(device)
+        for report in (bfloat16, keyframes, growth, loading):
+            report(device)
 
 
 if __name__ == "__main__":
