@@ -12,17 +12,16 @@ from common import TRAINER, hardware, lead, parser, print_scores
 from vidpara import CharadesDataModule, MemoryParagraphCaptioner, Pipeline
 from vidpara.models import RunFolder
 
-SECONDS = {100: 60, 910: 240}
-VALIDATIONS = 6
+SECONDS = {100: 120, 910: 300}
+VALIDATIONS, TRIAL_STEPS = 4, 30
 
 
 def steps_within(seconds: float, model: MemoryParagraphCaptioner, data: CharadesDataModule) -> int:
     """Time a few steps of a copy, since the learning-rate schedule must know its length beforehand."""
     began = time.process_time()
-    L.Trainer(max_steps=10, limit_val_batches=0, enable_checkpointing=False, devices=1, **TRAINER).fit(
-        copy.deepcopy(model), data
-    )
-    return math.ceil(10 * seconds / (time.process_time() - began))
+    trainer = L.Trainer(max_steps=TRIAL_STEPS, limit_val_batches=0, enable_checkpointing=False, devices=1, **TRAINER)
+    trainer.fit(copy.deepcopy(model), data)
+    return math.ceil(TRIAL_STEPS * seconds / (time.process_time() - began))
 
 
 def main() -> None:
@@ -39,7 +38,7 @@ def main() -> None:
             "From scratch": MemoryParagraphCaptioner.for_data(data, block_ngrams=3),
             "Fine-tuned": MemoryParagraphCaptioner.from_pretrained("memory-activitynet-text").adapt(data, beams=1),
         }
-        scores = {}
+        scores = {}  # Both search alike: greedily, with no trigram twice.
         for name, model in models.items():
             steps, run = steps_within(SECONDS[videos], model, data), RunFolder(options.output / f"{name} {videos}")
             checks = {"val_check_interval": max(steps // VALIDATIONS, 1), "check_val_every_n_epoch": None}

@@ -14,4 +14,4 @@ data:
     batch_size: 32
 trainer:
   max_epochs: 7
-  precision: bf16-mixed
+  precision: bf16-mixed  # On a CPU without bfloat16, give --trainer.precision 32: emulation is far slower.
