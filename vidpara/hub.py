@@ -35,7 +35,10 @@ def locate(name: str, *, subfolders: bool = False) -> Path:
     if folder.is_dir():
         return folder
     if folder.exists() or folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
-        raise ModelError(f"{name}: not a folder. Give a model's folder or its id on the Hugging Face hub.")
+        raise ModelError(
+            f"{name}: not a folder. Give a model's folder or its id on the Hugging Face hub. "
+            "If an earlier recipe writes this folder, run that first."
+        )
     return _download(name, subfolders)
 
 

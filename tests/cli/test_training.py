@@ -86,6 +86,7 @@ def test_another_run_is_not_resumed_by_mistake(recipe, run):
         (["fit", "--model.init_args.depth=3"], "no setting depth"),
         (["fit", "--model.init_args.width=wide"], "width cannot be 'wide'"),
         (["fit", "--data.features=nowhere"], "nowhere: neither a folder"),
+        (["fit", "--model.init_from=runs/first/model"], "run that first"),
         (["test"], "no trained model"),
         (["test", "--ckpt_path=recipe.yaml"], "not a checkpoint"),
     ],

@@ -89,7 +89,7 @@ def test_a_cut_off_file_keeps_what_decodes_and_warns(tmp_path):
         (lambda path: None, "no such file"),
         (lambda path: path.mkdir(), "a folder"),
         (lambda path: path.touch(), "empty"),
-        (lambda path: path.write_text("This link has expired.\n" * 30), "not a video"),
+        (lambda path: path.write_text("This link has expired.\n" * 30), "not a video. Check that it is the file"),
         (films.write_sound, "only audio"),
         (lambda path: films.write_sound(path, cover=True), "only cover art"),
         (lambda path: path.write_bytes(films.write(path).read_bytes()[:1500]), "cut off before its index"),

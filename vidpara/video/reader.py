@@ -171,8 +171,9 @@ def _open_container(path: Path) -> InputContainer:
     except av.FFmpegError:
         with path.open("rb") as file:
             is_mp4 = file.read(8)[4:] == b"ftyp"
-        cause = "cut off before its index" if is_mp4 else "not a video"
-        raise VideoError(f"{path}: {cause}. Copy or download the whole video again.") from None
+        if is_mp4:
+            raise VideoError(f"{path}: cut off before its index. Copy or download the whole video again.") from None
+        raise VideoError(f"{path}: not a video. Check that it is the file you meant, and that it plays.") from None
 
 
 def _picture_stream(container: InputContainer, path: Path) -> av.VideoStream:
