@@ -78,6 +78,12 @@ def test_times(written):
     assert seconds(written, "here") == 83.5
 
 
+@pytest.mark.parametrize("written", ["12¹", "①"])
+def test_a_footnote_mark_is_not_a_digit(written):
+    with pytest.raises(VidparaError, match="is not a time"):
+        seconds(written, "here")
+
+
 @pytest.mark.parametrize("written", ["1,095.25", "1.095,25", "1 095,25"])
 def test_times_with_thousands(written):
     assert seconds(written, "here") == 1095.25

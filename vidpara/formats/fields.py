@@ -3,7 +3,6 @@
 import datetime
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -19,6 +18,7 @@ NAMES = {
     "duration": "duration video_duration",
 }
 _GROUPED = re.compile(r"\d{1,3}([.,\s'])\d{3}(?!\1)[.,]\d+")  # 1,095.25 or 1.095,25: both marks, so no doubt.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Not NFKC, which reads a footnoted 12¹ as 121.
 _CLOCK = re.compile(r"(?:(\d+):(?=\d+:))?(?:(\d+):)?(\d+(?:[.,]\d*)?)")
 
 
@@ -38,7 +38,7 @@ def seconds(value: Any, where: str) -> float | None:
     """Read ``83.5``, ``"83,5"``, ``"1:23.5"`` or ``"00:01:23,500"``. A blank is None."""
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
-    text = "" if value is None else unicodedata.normalize("NFKC", str(value)).strip()  # Full-width digits too.
+    text = "" if value is None else str(value).translate(_FULL_WIDTH).strip()
     if not text:
         return None
     if grouped := _GROUPED.fullmatch(text):
