@@ -62,6 +62,7 @@ def test_untimed_rows_are_one_reference_with_a_warning(tmp_path):
         ('{"a": [{"sentence": null}]}', "no text"),
         ('{"a": {"sentences": ["x"], "timestamps": [[0, 1], [1, 2]]}}', "differ in number"),
         ('{"a": [{"sentence": "x", "timestamp": [0, NaN]}]}', "not a time"),
+        ('{"a": [{"sentence": "x", "timestamp": [0, "1,200"]}]}', "may be thousands"),
         ('{"results": {}}', "no videos"),
         ("[" * 100_000, "nested too deeply"),
     ],
@@ -89,10 +90,30 @@ def test_times_with_thousands(written):
     assert seconds(written, "here") == 1095.25
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [("0,5", "1,200", 1.2), ("0,000", "1,200", 1.2), ("0.5", "1.200", 1.2), ("0", "1.200", 1.2), ("0", "1 200", 1200)],
+)
+def test_a_tables_other_times_say_which_mark_is_decimal(start, end, expected, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"video;sentence;start;end\na;One.;{start};{end}")
+    assert read_entries(path)["a"].captions[0].end == expected
+
+
+@pytest.mark.parametrize(("start", "end"), [("0", "1,200"), ("1,095.25", "1,200"), ("0,5", "1.200"), ("0", "1,200 s")])
+def test_thousands_are_not_taken_for_a_fraction(start, end, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"video;sentence;start;end\na;One.;{start};{end}")
+    with pytest.raises(VidparaError, match=f"a.csv, line 2: '{end}' may be thousands"):
+        read_entries(path)
+
+
 def test_subtitles_lose_their_styling_and_keep_their_words():
     vtt = "WEBVTT\n\nNOTE hi\n\nintro\n00:01.000 --> 00:02.500 align:start\n<v Ann>Tom &amp; <i>Jo</i>\nrun\n\nNOTE bye"
     srt = "1\n00:00:01,000 --> 00:00:02,500\n{\\an8}Tom & <i>Jo</i>\nrun\n"
     assert parse_subtitles(vtt, "a") == parse_subtitles(srt, "a") == [Caption("Tom & Jo run", start=1, end=2.5)]
+
+
+def test_a_cues_comma_is_always_decimal():
+    assert parse_subtitles("1,500 --> 3,000\nOne.", "a") == [Caption("One.", start=1.5, end=3)]
 
 
 pieces = ["<script>", "-->", "<i>", "&amp;", "{\\an8}", "é", "1", "00:00:01,000", "\n\n", " ", "a"]

@@ -17,7 +17,9 @@ NAMES = {
     "span": "timestamp timestamps segment",
     "duration": "duration video_duration",
 }
-_GROUPED = re.compile(r"\d{1,3}([.,\s'])\d{3}(?!\1)[.,]\d+")  # 1,095.25 or 1.095,25: both marks, so no doubt.
+_GROUPED = re.compile(r"\d{1,3}([.,\s'])\d{3}(?!\1)[.,]\d+|\d{1,3}([\s'])\d{3}")  # 1,095.25, 1.095,25 or 1 200.
+_DOUBTFUL = re.compile(r"[1-9]\d{0,2}([.,])\d{3}\s*s?")  # 1,200 is 1.2 in one country and 1200 in another.
+_LAST_MARK = re.compile(r"[^:]*([.,])\d+\s*s?")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Not NFKC, which reads a footnoted 12¹ as 121.
 _CLOCK = re.compile(r"(?:(\d+):(?=\d+:))?(?:(\d+):)?(\d+(?:[.,]\d*)?)")
 
@@ -34,15 +36,29 @@ def find_field(field: str, names: Iterable[Any]) -> Any:
     return next((given[known] for known in map(plain_name, NAMES[field].split()) if known in given), None)
 
 
-def seconds(value: Any, where: str) -> float | None:
-    """Read ``83.5``, ``"83,5"``, ``"1:23.5"`` or ``"00:01:23,500"``. A blank is None."""
+def decimal_marks(times: Iterable[Any]) -> str:
+    """Return the marks that some of a file's `times` plainly use for decimals. If none does, it is the point."""
+    texts = (_as_text(time) for time in times if isinstance(time, str))
+    marks = {last[1] for text in texts if (last := _LAST_MARK.fullmatch(text)) and not _DOUBTFUL.fullmatch(text)}
+    return "".join(marks) or "."
+
+
+def seconds(value: Any, where: str, marks: str = ".") -> float | None:
+    """Read ``83.5``, ``"83,5"``, ``"1:23.5"`` or ``"00:01:23,500"``. A blank is None.
+
+    ``"1,200"`` and ``"1.200"`` are refused unless their mark is among the file's decimal `marks`.
+    """
     if isinstance(value, datetime.timedelta):
         return value.total_seconds()
-    text = "" if value is None else str(value).translate(_FULL_WIDTH).strip()
-    if not text:
+    if not (text := _as_text(value)):
         return None
+    if isinstance(value, str) and (doubtful := _DOUBTFUL.fullmatch(text)) and doubtful[1] not in marks:
+        raise DataError(
+            f"{where}: {text!r} may be thousands of seconds or a fraction. "
+            "Write times with no thousands separator and with one kind of decimal mark, such as 1200 and 83.5."
+        )
     if grouped := _GROUPED.fullmatch(text):
-        text = text.replace(grouped[1], "")
+        text = text.replace(grouped[1] or grouped[2], "")
     if clock := _CLOCK.fullmatch(text):
         hours, minutes, rest = (float((part or "0").replace(",", ".")) for part in clock.groups())
         time = hours * 3600 + minutes * 60 + rest
@@ -56,11 +72,15 @@ def seconds(value: Any, where: str) -> float | None:
     return time
 
 
-def span(start: Any, end: Any, where: str) -> tuple[float, float] | tuple[None, None]:
+def span(start: Any, end: Any, where: str, marks: str = ".") -> tuple[float, float] | tuple[None, None]:
     """Read a start and an end, which come together or not at all."""
-    first, last = seconds(start, where), seconds(end, where)
+    first, last = seconds(start, where, marks), seconds(end, where, marks)
     if first is None and last is None:
         return None, None
     if first is None or last is None:
         raise DataError(f"{where}: only one of start and end is given. Give both, or neither.")
     return first, last
+
+
+def _as_text(value: Any) -> str:
+    return "" if value is None else str(value).translate(_FULL_WIDTH).strip()

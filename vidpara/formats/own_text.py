@@ -7,7 +7,7 @@ from typing import Any
 
 from vidpara.errors import DataError, require_choice
 from vidpara.formats.entries import Entry, parse_entries, parse_entry
-from vidpara.formats.fields import NAMES, seconds, span
+from vidpara.formats.fields import NAMES, decimal_marks, seconds, span
 from vidpara.formats.tables import EXCEL, Columns, Row, from_records, parse_records, read_table
 from vidpara.records import Caption
 from vidpara.text.ids import without_suffix
@@ -47,9 +47,10 @@ def _group(rows: list[Row]) -> dict[str, Entry]:
     spellings = defaultdict(set)
     for row in rows:
         spellings[without_suffix(_video(row))].add(_video(row))
+    marks = decimal_marks(row.values.get(field) for row in rows for field in ("start", "end", "duration"))
     entries: dict[str, Entry] = {}
     for row in rows:
-        video, entry = _video(row), _entry(row)
+        video, entry = _video(row), _entry(row, marks)
         stem = without_suffix(video)
         if len(with_suffix := spellings[stem] - {stem}) == 1:  # `a` and `a.mp4` are one video.
             (video,) = with_suffix
@@ -74,9 +75,9 @@ def _video(row: Row) -> str:
     return str(value).strip()
 
 
-def _entry(row: Row) -> Entry:
+def _entry(row: Row, marks: str) -> Entry:
     text, times = row.values["sentence"], row.values.get("span")
-    duration = seconds(row.values.get("duration"), row.where)
+    duration = seconds(row.values.get("duration"), row.where, marks)
     if isinstance(text, list):  # One record holds all of a video's captions.
         return parse_entry({"sentences": text, "timestamps": times} if times else text, row.where)._replace(
             duration=duration
@@ -88,7 +89,7 @@ def _entry(row: Row) -> Entry:
     edges: Any = times or [row.values.get("start"), row.values.get("end")]
     if not isinstance(edges, list) or len(edges) != 2:
         raise DataError(f"{row.where}: the timestamp is not a pair. Write [start, end], or use two columns.")
-    start, end = span(edges[0], edges[1], row.where)
+    start, end = span(edges[0], edges[1], row.where, marks)
     if start is not None and duration is not None and end is not None and abs(end - start - duration) < 1e-3:
         duration = None  # This column holds the event's length, not the video's.
     return Entry([Caption(str(text), start=start, end=end)], False, duration)

@@ -34,6 +34,6 @@ def parse_subtitles(text: str, where: str) -> list[Caption]:
             body.pop()
         cue = " ".join(filter(None, body))
         cue = html.unescape(_VTT_TAG.sub("", cue)) if is_vtt else _SRT_STYLE.sub("", cue).replace("\u2060", "")
-        start, end = span(timing[1], timing[2], f"{where}, line {number + 1}")
+        start, end = span(timing[1], timing[2], f"{where}, line {number + 1}", marks=".,")
         captions.append(Caption(cue.strip(), start=start, end=end))
     return captions
