@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 from tests.toys import films
 from tests.toys.stages import ColourNamer, colour_pipeline
 from vidpara import Pipeline
+from vidpara.cli import main
 from vidpara.video.feature_files import read_features
 
 
@@ -114,3 +116,11 @@ def test_import_and_help_load_nothing_heavy():
         "import sys, vidpara.cli.arguments as a; a.parse(['caption']); print({'torch', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_results_are_utf8_whatever_the_locale(encoding, tmp_path, monkeypatch):
+    films.write(tmp_path / "Łódź.mp4", ["red"])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding))
+    assert main(["caption", "Łódź.mp4", "films/a.mp4"]) == 0
+    assert "Łódź" in written.getvalue().decode("utf-8")

@@ -1,5 +1,6 @@
 """The ``vidpara`` command: arguments in, exit code out."""
 
+import io
 import os
 import sys
 import warnings
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. Its module, and so PyTorch, is imported only once the arguments are good."""
     from vidpara.cli.arguments import parse
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, as in files: the locale may lack a letter.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
     with warnings.catch_warnings():
         _show_warnings_plainly()
