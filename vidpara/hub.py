@@ -1,7 +1,7 @@
 """Pretrained transformers models, from the Hugging Face hub or from a folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,17 +44,24 @@ def locate(name: str, *, subfolders: bool = False) -> Path:
 
 @cache
 def _download(name: str, subfolders: bool) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, model_info, snapshot_download
+    from huggingface_hub.utils import filter_repo_objects
     from huggingface_hub.utils.tqdm import tqdm
 
     class NoBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
+    patterns: dict[str, Any] = {"allow_patterns": _WANTED, "ignore_patterns": None if subfolders else ["*/*"]}
+    commit, files = None, []
+    with suppress(Exception):  # Offline, or no such model: `snapshot_download` then uses the cache, or says why not.
+        info = model_info(name)
+        commit, files = info.sha, [file.rfilename for file in info.siblings or []]
     try:
-        bar = NoBar if try_to_load_from_cache(name, "config.json") else None
-        ignored = None if subfolders else ["*/*"]
-        return Path(snapshot_download(name, allow_patterns=_WANTED, ignore_patterns=ignored, tqdm_class=bar))
+        # Some mirrors list no trees. There `snapshot_download` fetches nothing, and takes a partial folder for whole.
+        for file in filter_repo_objects(files, **patterns):
+            hf_hub_download(name, file, revision=commit)
+        return Path(snapshot_download(name, **patterns, tqdm_class=NoBar))
     except Exception as error:  # The client's errors share no base class with those of its transport.
         raise ModelError(
             f"{name}: no such folder, and the Hugging Face hub did not provide it ({reason(error)}). "
