@@ -9,7 +9,8 @@ import yaml
 
 from tests.toys import launch, official, world
 from tests.toys.modules import MEMORY
-from vidpara import zoo
+from vidpara import VidparaError, zoo
+from vidpara.data import ParagraphDataModule
 
 QUIET = {name: value for name, value in world.QUIET.items() if name != "enable_checkpointing"}
 
@@ -44,6 +45,38 @@ def test_the_shipped_recipes_run_in_turn(name, run, tmp_path, monkeypatch):
     )
     assert run("predict", "--config", step, *short)[0] == 0
     assert len(json.loads((tmp_path / "runs" / step / "predict.json").read_text())["results"]) == 3
+
+
+class OwnData(ParagraphDataModule):
+    def __init__(self, batch_size: int = 3, num_workers: int = 0):
+        raise VidparaError(f"batches of {batch_size}, {num_workers} workers")
+
+    def read_splits(self):
+        return {}
+
+
+@pytest.mark.parametrize("command", ["fit --model.class_path=vidpara.ProposalNet", "fit-pipeline"])
+@pytest.mark.parametrize("flags", ["--config r.yaml --data.num_workers=2", "--data.num_workers 2 --config=r.yaml"])
+def test_a_flag_wins_wherever_it_stands_and_a_subclass_keeps_its_defaults(command, flags, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = {"class_path": f"{__name__}.OwnData", "init_args": {"num_workers": 1}}
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump({"data": data}))
+    assert "batches of 3, 2 workers" in run(*command.split(), *flags.split())[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("fit --config activitynet/memory --data.batch_size=0", "batch_size cannot be 0"),
+        ("fit-pipeline --config activitynet/vpcsum --data.step=-1", "step cannot be -1"),
+        ("fit --config activitynet/memory --trainer.callbacks+=ModelCheckpoint --trainer.callbacks.mode=up", "got up"),
+    ],
+)
+def test_a_constructors_refusal_is_one_line(arguments, cause, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, _, err = run(*arguments.split())
+    assert code == 1
+    assert cause in err.splitlines()[-1]
 
 
 def test_test_scores_as_evaluate_does(recipe, run, toy, tmp_path, monkeypatch):

@@ -10,16 +10,23 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from vidpara import zoo
-from vidpara.errors import SettingError
+from vidpara.errors import SettingError, VidparaError, reason
 from vidpara.textfiles import read_text
 
 
 def inline_recipes(arguments: list[str]) -> list[str]:
-    """Replace the value of each ``--config`` by that recipe's text, which the parser takes as well as a path."""
-    split = [part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item])]
-    return [
-        _text(item) if flag in ("--config", "-c") else item for flag, item in zip(["", *split], split, strict=False)
-    ]
+    """Replace the value of each ``--config`` by that recipe's text, which the parser takes as well as a path.
+
+    The recipes move to the front, so that a flag overrides them wherever it stands.
+    """
+    split = (part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item]))
+    recipes, flags = [], []
+    for item in split:
+        if item in ("--config", "-c") and (name := next(split, None)) is not None:
+            recipes += ["--config", _text(name)]
+        else:
+            flags.append(item)
+    return recipes + flags
 
 
 def _text(name: str) -> str:
@@ -44,6 +51,13 @@ def parsing(command: str) -> Iterator[None]:
         yield
     except ArgumentError as error:
         raise SettingError(f"{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
+    except ValueError as error:  # The parser wraps whatever a constructor raises.
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, VidparaError):
+            cause = cause.__cause__
+        if isinstance(cause, VidparaError):
+            raise cause from None
+        raise SettingError(f"A setting was refused ({reason(cause)}). Mend it in the recipe or the flags.") from None
     finally:
         sys.argv = given
 

@@ -1,6 +1,6 @@
 """ActivityNet Captions, YouCookII and Charades, from their annotation files as downloaded."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal, Unpack
@@ -17,7 +17,7 @@ from vidpara.text.ids import IdIndex
 from vidpara.textfiles import PathLike, read_json, read_lines
 
 
-class _OfficialDataModule(ParagraphDataModule, ABC):
+class _OfficialDataModule(ParagraphDataModule):
     """A published data set.
 
     Args:

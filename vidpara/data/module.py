@@ -1,6 +1,7 @@
 """The base of every data module: checking, repairing and loading."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -46,7 +47,7 @@ class _Loaded(NamedTuple):
     repairs: Counter[str]
 
 
-class ParagraphDataModule(L.LightningDataModule):
+class ParagraphDataModule(L.LightningDataModule, ABC):
     """Videos' features and text, in the splits ``train``, ``val`` and ``test``.
 
     A subclass implements `read_splits`. Nothing is read until it is needed; then every feature
@@ -78,9 +79,9 @@ class ParagraphDataModule(L.LightningDataModule):
         self.skip_missing, self.batch_size, self.num_workers, self.seed = (skip_missing, batch_size, num_workers, seed)
         self.annotations: Path | None = None
 
+    @abstractmethod
     def read_splits(self) -> Splits:
         """Read the text of each split that there is."""
-        raise NotImplementedError
 
     def open_features(self, ids: Sequence[str]) -> FeatureStore | None:
         return open_store(self.features, self.step, self.extractor, self.annotations) if self.features else None
