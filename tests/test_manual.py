@@ -1,6 +1,7 @@
 """The manual's code, the notebooks and the example script run as they are written, on the real models."""
 
 import importlib
+import pickle
 import re
 import shlex
 import shutil
@@ -77,20 +78,29 @@ def test_every_public_name_exists_and_is_in_the_reference(package):
         assert f"`{name}`" in (ROOT / "docs/api.md").read_text("utf-8")
 
 
+def outputs_of(name, then=""):
+    """Run a notebook of the current folder, and `then` as one more cell."""
+    notebook = nbformat.read(f"{name}.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(then))
+    nbclient.NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(Path.cwd())}}).execute()
+    return str([cell.get("outputs") for cell in notebook.cells])
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize(
-    ("name", "shows"),
-    [
-        ("caption_a_video", "dog"),
-        ("fine_tune", "cockatoo|fluffy dog"),
-        ("summarizer", "onion"),
-        ("train_vpcsum", "cockatoo"),
-    ],
+    ("name", "shows"), [("fine_tune", "cockatoo|fluffy dog"), ("summarizer", "onion"), ("train_vpcsum", "cockatoo")]
 )
 def test_the_notebooks_run(name, shows, here):
-    notebook = nbformat.read(f"{name}.ipynb", as_version=4)
-    nbclient.NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(here)}}).execute()
-    assert re.search(shows, str([cell.get("outputs") for cell in notebook.cells]))
+    assert re.search(shows, outputs_of(name))
+
+
+@pytest.mark.hub
+def test_the_captioning_notebook_describes_the_sample(here):
+    assert "dog" in outputs_of("caption_a_video", then="import pickle; pickle.dump(paragraph, open('result', 'wb', 0))")
+    paragraph = pickle.loads((here / "result").read_bytes())
+    assert any(word in paragraph.captions[0].text for word in ("bird", "parrot", "cockatoo"))
+    assert any("dog" in caption.text and caption.start <= 8 <= caption.end for caption in paragraph.captions)
+    assert paragraph.captions[-1].end == paragraph.duration == pytest.approx(15, abs=0.1)
 
 
 def test_the_multi_gpu_script_runs_under_torchrun(toy, tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toys import films
-from vidpara import Caption, Pipeline, Segment, Video
+from vidpara import Caption, Segment, Video
 from vidpara.runtime import Runtime
 from vidpara.stages import CaptionAgreement, VLMCaptioner, WindowProposer
 from vidpara.stages.scenes import split_into_parts
@@ -59,14 +59,6 @@ def test_the_vlm_sees_no_more_frames_than_its_cap(cap):
 def test_agreement_is_low_for_a_one_off():
     texts = ["A man rides a horse.", "Someone is riding the horse.", "A cake is baked.", ""]
     assert CaptionAgreement().score([Caption(text) for text in texts]) == pytest.approx([1 / 3, 1 / 3, 0, 0], abs=1e-6)
-
-
-@pytest.mark.hub
-def test_the_default_pipeline_describes_the_sample():
-    paragraph = Pipeline.from_pretrained("vpcsum-zeroshot")(SAMPLE)
-    assert any(word in paragraph.captions[0].text for word in ("bird", "parrot", "cockatoo"))
-    assert any("dog" in caption.text and caption.start <= 8 <= caption.end for caption in paragraph.captions)
-    assert paragraph.captions[-1].end == paragraph.duration == pytest.approx(15, abs=0.1)
 
 
 @pytest.mark.hub
