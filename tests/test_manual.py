@@ -82,7 +82,7 @@ def outputs_of(name, then=""):
     """Run a notebook of the current folder, and `then` as one more cell."""
     notebook = nbformat.read(f"{name}.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(then))
-    nbclient.NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(Path.cwd())}}).execute()
+    nbclient.NotebookClient(notebook, timeout=500).execute()
     return str([cell.get("outputs") for cell in notebook.cells])
 
 

@@ -64,21 +64,6 @@ def test_a_flag_wins_wherever_it_stands_and_a_subclass_keeps_its_defaults(comman
     assert "batches of 3, 2 workers" in run(*command.split(), *flags.split())[2]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ("fit --config activitynet/memory --data.batch_size=0", "batch_size cannot be 0"),
-        ("fit-pipeline --config activitynet/vpcsum --data.step=-1", "step cannot be -1"),
-        ("fit --config activitynet/memory --trainer.callbacks+=ModelCheckpoint --trainer.callbacks.mode=up", "got up"),
-    ],
-)
-def test_a_constructors_refusal_is_one_line(arguments, cause, run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code, _, err = run(*arguments.split())
-    assert code == 1
-    assert cause in err.splitlines()[-1]
-
-
 def test_test_scores_as_evaluate_does(recipe, run, toy, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert run("fit", *recipe, "--trainer.max_epochs=6")[0] == 0
@@ -118,6 +103,9 @@ def test_another_run_is_not_resumed_by_mistake(recipe, run):
         (["fit", "--trainer.accelerator=abacus"], "abacus"),
         (["fit", "--model.init_args.depth=3"], "no setting depth"),
         (["fit", "--model.init_args.width=wide"], "width cannot be 'wide'"),
+        (["fit", "--trainer.callbacks+=ModelCheckpoint", "--trainer.callbacks.mode=up"], "got up"),
+        (["fit", "--data.batch_size=0"], "batch_size cannot be 0"),
+        (["fit-pipeline", "--config", "activitynet/vpcsum", "--data.step=-1"], "step cannot be -1"),
         (["fit", "--data.features=nowhere"], "nowhere: neither a folder"),
         (["fit", "--model.init_from=runs/first/model"], "run that first"),
         (["test"], "no trained model"),
@@ -125,6 +113,6 @@ def test_another_run_is_not_resumed_by_mistake(recipe, run):
     ],
 )
 def test_mistakes_are_one_line(arguments, cause, recipe, run):
-    code, _, err = run(arguments[0], *recipe, *arguments[1:])
-    assert code != 0
+    code, _, err = run(*arguments, *(() if "--config" in arguments else recipe))
+    assert code == 1
     assert cause in err.splitlines()[-1]
