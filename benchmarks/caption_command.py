@@ -7,7 +7,7 @@ from common import hardware, parser, print_table
 from measuring import run_command
 from zero_shot import released_pipeline
 
-from vidpara.core.runtime import Runtime
+from vidpara.runtime import Runtime
 from vidpara.video.reader import VideoReader
 
 

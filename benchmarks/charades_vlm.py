@@ -11,7 +11,7 @@ from common import hardware, parser
 from cooking import BATCH_SIZE, caption, fine_tune, report
 
 from vidpara import Pipeline, VideoTextDataModule, VLMParagraphCaptioner
-from vidpara.io.captions import read_predictions, read_references
+from vidpara.readers.captions import read_predictions, read_references
 
 
 def charades_data(folder: Path, **options: Any) -> VideoTextDataModule:

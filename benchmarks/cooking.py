@@ -15,12 +15,12 @@ from common import TRAINER, hardware, lead, parser, print_scores
 from fine_tuning import memory_captioners
 
 from vidpara import Pipeline, VideoTextDataModule, VLMParagraphCaptioner
-from vidpara.io.atomic import write_json
-from vidpara.io.captions import read_predictions
-from vidpara.io.submission import submission
-from vidpara.io.text_files import read_json
 from vidpara.metrics import evaluate
 from vidpara.models import RunFolder
+from vidpara.readers.captions import read_predictions
+from vidpara.storage.atomic import write_json
+from vidpara.storage.submission import submission
+from vidpara.storage.text_files import read_json
 
 BATCH_SIZE = 4
 

@@ -11,10 +11,10 @@ from common import TRAINER, lead, parser, print_table
 from one_stage import over_seeds
 
 from vidpara import MemoryParagraphCaptioner, VideoTextDataModule
-from vidpara.io.atomic import write_json
-from vidpara.io.text_files import read_json
 from vidpara.metrics import evaluate
 from vidpara.metrics.evaluation import LABELS
+from vidpara.storage.atomic import write_json
+from vidpara.storage.text_files import read_json
 
 STARTS = {"From scratch": None, "Fine-tuned": "memory-activitynet-text"}
 EPOCHS = {"From scratch": 30, "Fine-tuned": 15}

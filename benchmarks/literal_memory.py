@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vidpara.nn.layers import sinusoids
-from vidpara.nn.memory_decoder import MemoryDecoder
+from vidpara.models.layers import sinusoids
+from vidpara.models.memory.decoder import MemoryDecoder
 
 
 class LiteralRun:

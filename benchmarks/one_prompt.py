@@ -7,7 +7,7 @@ import torch
 from transformers.video_utils import VideoMetadata
 
 from vidpara.backbones import loading
-from vidpara.core.runtime import Runtime
+from vidpara.runtime import Runtime
 from vidpara.video.reader import VideoReader
 
 PROMPT = "Describe what happens in this video in a few sentences."

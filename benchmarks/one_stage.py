@@ -15,11 +15,11 @@ import torch
 from common import TRAINER, hardware, parser, print_table
 
 from vidpara import CharadesDataModule, MemoryParagraphCaptioner, Pipeline
-from vidpara.io.atomic import write_json
-from vidpara.io.text_files import read_json
 from vidpara.metrics import Evaluation
 from vidpara.metrics.evaluation import LABELS
 from vidpara.models import RunFolder
+from vidpara.storage.atomic import write_json
+from vidpara.storage.text_files import read_json
 
 SEARCHES = {"greedy": {"rerank": 0}, "reranked": {}}
 METRICS = ["cider", "bleu4", "meteor", "div1", "div2", "rep4"]

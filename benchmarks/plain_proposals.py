@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vidpara.nn.boundary_matching import BoundaryMatching
-from vidpara.nn.vtransformer import VTransformer
+from vidpara.models.vpcsum.proposal_captioner.vtransformer import VTransformer
+from vidpara.models.vpcsum.proposal_net.network import BoundaryMatching
 
 
 @cache

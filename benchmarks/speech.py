@@ -12,12 +12,12 @@ from common import hardware, lead, parser, print_scores, print_table
 from torchmetrics.functional.text import word_error_rate
 
 from vidpara import Caption, Paragraph, Pipeline
-from vidpara.io.atomic import write_json
-from vidpara.io.captions import read_entries, read_references
 from vidpara.metrics import evaluate
+from vidpara.readers.captions import read_entries, read_references
+from vidpara.selection.key_speech import with_key_speech
 from vidpara.stages.transcriber import SpeechTranscriber
+from vidpara.storage.atomic import write_json
 from vidpara.text.content import content_stems
-from vidpara.text.key_speech import with_key_speech
 from vidpara.text.tokens import words
 from vidpara.video.source import Video
 

@@ -18,7 +18,7 @@ from measuring import PeakMemory, machine_rates, seconds
 from workloads import Pair
 
 from vidpara import VideoTextDataModule
-from vidpara.core.runtime import Runtime
+from vidpara.runtime import Runtime
 
 
 def traced(work: Callable[[], object], pair: Pair, device: torch.device) -> tuple[object, float]:

@@ -17,8 +17,8 @@ from vidpara import CandidateDataModule, Caption, CaptionSummarizer, Selection
 from vidpara.data import Example
 from vidpara.metrics import Evaluation, evaluate
 from vidpara.models import RunFolder
+from vidpara.models.vpcsum.summarizer.labels import soft_labels
 from vidpara.stages import LSA, LexRank
-from vidpara.text.labels import soft_labels
 from vidpara.text.tokens import split_sentences, words
 
 SENTENCES, EPOCHS = 3, 5

@@ -18,8 +18,8 @@ from vidpara import (
     ProposalNet,
     Selection,
 )
-from vidpara.core.spans import as_array, tiou
 from vidpara.metrics.proposals import average_recall
+from vidpara.spans import as_array, tiou
 from vidpara.stages import LSA, LexRank, TrueSegments
 
 EPOCHS = {"proposer": 9, "captioner": 15, "visual_scorer": 8, "summarizer": 6}

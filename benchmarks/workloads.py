@@ -13,15 +13,14 @@ from pycocoevalcap.cider.cider_scorer import CiderScorer
 from torch import Tensor
 
 from vidpara import MemoryParagraphCaptioner, ProposalCaptioner, Segment, Video
-from vidpara.core.spans import soft_nms
 from vidpara.data import Batch, Example
-from vidpara.io.feature_files import from_array
-from vidpara.nn.bmn import BMN
-from vidpara.nn.keyframe_encoder import Clips
-from vidpara.nn.search import decode, shifted
-from vidpara.text.rewards import Rewards
+from vidpara.models.losses import Rewards
+from vidpara.models.memory.encoder import Clips
+from vidpara.models.search import Search, decode, shifted
+from vidpara.models.vpcsum.proposal_net.network import BMN
+from vidpara.spans import soft_nms
+from vidpara.storage.features import from_array
 from vidpara.text.vocabulary import END
-from vidpara.training.decoding import Search
 
 WORDS = [f"w{number}" for number in range(10_242)]
 
@@ -37,7 +36,7 @@ class Pair(NamedTuple):
     plain: Callable[[], Any]
     operations: float
     bytes: float = 0
-    modules: tuple[torch.nn.Module, ...] = ()  # Timed in train mode, and compared without dropout.
+    modules: tuple[torch.nn.Module, ...] = ()  # TimedSentence in train mode, and compared without dropout.
 
 
 class _Literal(MemoryParagraphCaptioner):

@@ -17,13 +17,12 @@ import torch
 from common import TRAINER, hardware, lead, parser, print_scores, print_table
 
 from vidpara import CandidateDataModule, CaptionSummarizer
-from vidpara.core.runtime import Runtime
 from vidpara.data import Example
-from vidpara.io.atomic import write_json
 from vidpara.metrics import evaluate
 from vidpara.models import ParagraphWriter, RunFolder
-from vidpara.text.content import content_stems, stem
-from vidpara.text.tfidf import bag_of_words
+from vidpara.runtime import Runtime
+from vidpara.storage.atomic import write_json
+from vidpara.text.content import bag_of_words, content_stems, stem
 from vidpara.text.tokens import split_sentences
 
 HELD_OUT = 0.05  # Of the training transcripts, for choosing how to decode.

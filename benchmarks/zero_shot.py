@@ -21,14 +21,14 @@ from one_prompt import OnePrompt
 
 from vidpara import Caption, Pipeline, Segment, Selection, Video
 from vidpara.backbones.smolvlm import SmolVLMInputs
-from vidpara.io.atomic import atomic_file, write_json
-from vidpara.io.caching import digest
-from vidpara.io.captions import read_entries, read_references
-from vidpara.io.text_files import read_json
 from vidpara.metrics import evaluate, evaluate_dense
 from vidpara.metrics.evaluation import LABELS
 from vidpara.pipeline.fingerprints import fingerprint
+from vidpara.readers.captions import read_entries, read_references
 from vidpara.stages import CaptionAgreement, ImageTextAgreement, VLMCaptioner, WindowProposer
+from vidpara.storage.atomic import atomic_file, write_json
+from vidpara.storage.caching import digest
+from vidpara.storage.text_files import read_json
 
 DATA_SETS = {"Charades": ["videos/charades", "dev/charades"], "ActivityNet": ["dev/activitynet"]}
 HALVES = {"tune": slice(0, None, 2), "report": slice(1, None, 2), "all": slice(None)}

@@ -5,8 +5,8 @@ import time
 from common import hardware, parser, print_scores
 
 from vidpara import CaptionSummarizer, Pipeline
-from vidpara.io.captions import read_entries, read_references
 from vidpara.metrics import evaluate
+from vidpara.readers.captions import read_entries, read_references
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from tests.toys import launch
 from vidpara.cli import check_arguments
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_EXAMPLES = [path for path in sorted((ROOT / "vidpara").rglob("*.py")) if ">>>" in path.read_text("utf-8")]
 
 
@@ -43,8 +43,9 @@ def here(examples, tmp_path, monkeypatch):
     return Path.cwd()
 
 
+@pytest.mark.slow
 @pytest.mark.hub
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_code_runs(page, here, run):
     """`python` and `bash` blocks run in turn. `py` and `sh` blocks need data or time: they are only parsed."""
     names = {"__name__": "manual"}
@@ -63,6 +64,7 @@ def test_the_code_runs(page, here, run):
                 check_arguments(command)
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.stem)
 def test_the_docstring_examples_run(path, here):
@@ -70,7 +72,7 @@ def test_the_docstring_examples_run(path, here):
     assert doctest.testmod(module, optionflags=doctest.ELLIPSIS).failed == 0
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "examples/README.md"], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
         assert (page.parent / path).exists(), path
@@ -95,6 +97,7 @@ def outputs_of(name, then=""):
     return str([cell.get("outputs") for cell in notebook.cells])
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 @pytest.mark.parametrize(
     ("name", "shows"), [("fine_tune", "cockatoo|fluffy dog"), ("summarizer", "onion"), ("train_vpcsum", "cockatoo")]

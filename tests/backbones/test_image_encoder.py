@@ -8,8 +8,8 @@ from tests.toys import films
 from vidpara import VidparaError, VidparaWarning
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.backbones.video_opener import VideoOpener
-from vidpara.core.records import FeatureSpec
-from vidpara.io.feature_files import from_array, read_features, write_features
+from vidpara.records import FeatureSpec
+from vidpara.storage.features import from_array, read_features, write_features
 
 
 def test_rows_follow_the_picture_and_survive_a_file(encoder, tmp_path):

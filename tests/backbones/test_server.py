@@ -14,7 +14,7 @@ from PIL import Image
 
 from tests.toys.server import completion, failure, serving
 from vidpara.backbones.server import ChatServer, ServerStage
-from vidpara.core.errors import DataError, ModelError, SettingError
+from vidpara.errors import DataError, ModelError, SettingError
 
 KEY = "sk-toy-0123456789abcdef"
 HELLO = [{"role": "user", "content": "Hello"}]

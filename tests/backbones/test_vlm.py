@@ -5,7 +5,7 @@ import torch
 
 from tests.toys import backbones, films
 from vidpara.backbones.vlm import ChatBackend, load_backend
-from vidpara.core.runtime import Runtime
+from vidpara.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
 IMAGES = {0: films.picture("red", 0), 1: films.picture("blue", 0)}

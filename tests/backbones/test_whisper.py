@@ -3,8 +3,8 @@ import pytest
 
 from tests.toys.sounds import tone
 from vidpara.backbones.whisper import RATE, TICK, Utterance, Whisper, audible_ticks, complete_part, credible_speech
-from vidpara.core.errors import SettingError
-from vidpara.core.runtime import Runtime
+from vidpara.errors import SettingError
+from vidpara.runtime import Runtime
 from vidpara.video.audio import stream_audio
 
 

@@ -9,7 +9,7 @@ from tests.toys import films
 from tests.toys.stages import ColourNamer, colour_pipeline
 from vidpara import Pipeline
 from vidpara.cli import main
-from vidpara.io.feature_files import read_features
+from vidpara.storage.features import read_features
 
 
 @pytest.fixture(autouse=True)
@@ -112,9 +112,7 @@ def test_mistakes_are_one_line(arguments, cause, run):
 
 
 def test_import_and_help_load_nothing_heavy():
-    script = (
-        "import sys, vidpara.cli.arguments as a; a.parse(['caption']); print({'torch', 'numpy'} & set(sys.modules))"
-    )
+    script = "import sys, vidpara.cli as a; a.parse(['caption']); print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

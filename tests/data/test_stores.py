@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.toys import world
 from vidpara import VidparaError, VidparaWarning
-from vidpara.core.records import FeatureSpec
 from vidpara.data.loading import LengthSampler
 from vidpara.data.stores import open_store
+from vidpara.records import FeatureSpec
 
 ROWS = np.arange(24, dtype=np.float32).reshape(4, 6)
 BARE = "v_dkYNq8G9Y"  # A bare YouTube id that looks prefixed.

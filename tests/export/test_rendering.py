@@ -7,7 +7,7 @@ import pytest
 from tests.toys import films
 from vidpara import Caption, Paragraph, VidparaError, export
 from vidpara.export.chapters import short_title
-from vidpara.io.captions import read_predictions
+from vidpara.readers.captions import read_predictions
 from vidpara.stages import Narrator
 
 HOSTILE = '<script>alert("x")</script> --> {{ 7 * 7 }}.'

@@ -151,7 +151,7 @@ def test_known_good_scores(predictions, references, flags, expected, real_data, 
 
 
 def test_known_good_diversity(real_data):
-    from vidpara.io.captions import read_predictions
+    from vidpara.readers.captions import read_predictions
 
     charades = json.loads((real_data / "charades/ref_paragraphs.json").read_text())
     for paragraphs, expected in [

@@ -7,7 +7,7 @@ import torch
 
 from tests.toys import world
 from tests.toys.modules import CASES, MEMORY_ABLATIONS
-from vidpara.speedups.cuda_graphs import Recorder
+from vidpara.models.memory.cuda_graphs import Recorder
 
 pytestmark = [
     pytest.mark.gpu,

@@ -27,7 +27,7 @@ from vidpara import (
 )
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.metrics import evaluate
-from vidpara.models.paragraph_writer import ParagraphWriter
+from vidpara.models.writer.module import ParagraphWriter
 from vidpara.pipeline.stage_training import StageTraining
 from vidpara.pipeline.tuning import tune
 from vidpara.stages import LexRank, TrueSegments, WindowProposer

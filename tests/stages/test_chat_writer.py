@@ -6,8 +6,8 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from tests.toys.backbones import byte_tokenizer
 from tests.toys.server import completion, failure, serving
-from vidpara.core.errors import ModelError, SettingError, VidparaWarning
-from vidpara.core.records import Caption
+from vidpara.errors import ModelError, SettingError, VidparaWarning
+from vidpara.records import Caption
 from vidpara.stages.chat_writer import ChatWriter
 
 SEEN = [

@@ -6,8 +6,8 @@ from av.stream import Disposition
 
 from tests.toys import sounds
 from vidpara import export
-from vidpara.core.errors import DataError
-from vidpara.core.records import Caption, Features, FeatureSpec, Paragraph
+from vidpara.errors import DataError
+from vidpara.records import Caption, Features, FeatureSpec, Paragraph
 from vidpara.stages.transcriber import SpeechTranscriber
 from vidpara.video.source import Video
 

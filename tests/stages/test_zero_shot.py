@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vidpara import Caption, Segment, Video
-from vidpara.io.feature_files import from_array
 from vidpara.stages import CaptionAgreement, VLMCaptioner, WindowProposer
 from vidpara.stages.scenes import split_into_parts
+from vidpara.storage.features import from_array
 
 SAMPLE = Path(__file__).parents[2] / "examples/sample.mp4"
 

@@ -1,9 +1,9 @@
 import pytest
 
 from vidpara import Caption, VidparaError
+from vidpara.models.losses import Rewards
 from vidpara.text.cleanup import first_sentence, first_sentences, settle_on_one_actor
 from vidpara.text.ids import IdIndex, match_ids
-from vidpara.text.rewards import Rewards
 from vidpara.text.tokens import split_sentences
 from vidpara.text.vocabulary import END, UNKNOWN, Vocabulary
 

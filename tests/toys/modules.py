@@ -16,7 +16,7 @@ from vidpara import (
     ProposalNet,
 )
 from vidpara.models import VidparaModule
-from vidpara.models.paragraph_writer import ParagraphWriter
+from vidpara.models.writer.module import ParagraphWriter
 
 MEMORY = {"width": 32, "heads": 2, "encoder_layers": 1, "decoder_layers": 1, "feedforward": 32, "embedding_width": 8}
 _PLAIN = {"exposure": False, "decay": False, "unlikelihood": False}

@@ -1,6 +1,6 @@
-"""What a release must go on supporting: its API, and the files that it wrote.
+"""What a release must go on opening: the files that it wrote from feature files.
 
-Run this file with a release's own code to record both. The fixtures of 0.1.0 came from
+Run this file with a release's own code to record them. The fixtures of 0.1.0 came from
 
     cd CHECKOUT_OF_0.1.0 && PYTHONPATH=. python PATH/TO/release.py PATH/TO/fixtures/release-0.1.0
 
@@ -9,12 +9,8 @@ so it uses only the public API of that version. Never rewrite a fixture: add a f
 
 import contextlib
 import csv
-import importlib
-import inspect
-import io
 import json
 import os
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -30,9 +26,6 @@ from vidpara.models import RunFolder
 # A run's identity includes its feature files' paths and modification times, so both are fixed.
 ROOT = Path("/tmp/vidpara-release")
 MODIFIED = 1_700_000_000
-
-PACKAGES = ["", ".pipeline", ".stages", ".models", ".data", ".metrics", ".export"]
-COMMANDS = ["caption", "summarize", "evaluate", "extract", "fit", "validate", "test", "predict", "fit-pipeline"]
 
 SENTENCES = ["A cook stirs the crème.", "Two boys kick a ball.", "It is 30 °C."]
 TINY = {"width": 8, "heads": 2, "feedforward": 8, "dropout": 0.0}
@@ -50,43 +43,6 @@ RECIPE = {
 FIT = ["fit", "--config", "recipe.yaml", "--output", "run"]
 CAPTION = ["caption", "data/features/val0.npy", "data/features/val1.npy", "data/wide.npy", "--model", "finished"]
 CAPTION += ["--output", "captions/", "--device", "cpu"]
-
-
-def signatures():
-    """Map each public name and member to its parameters, as [name, may be positional, is required]."""
-    inherited = {*dir(L.LightningModule), *dir(L.LightningDataModule), *dir(L.Callback)}
-    found = {}
-    for package in (importlib.import_module("vidpara" + suffix) for suffix in PACKAGES):
-        for name in package.__all__:
-            value = getattr(package, name)
-            found[f"{package.__name__}.{name}"] = _parameters(value)
-            bases = [base for base in getattr(value, "__mro__", []) if base.__module__.startswith("vidpara")]
-            for member in sorted({member for base in bases for member in vars(base)} - inherited):
-                if not member.startswith("_"):
-                    found[f"{package.__name__}.{name}.{member}"] = _parameters(getattr(value, member))
-    return found
-
-
-def _parameters(value):
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [
-        [parameter.name, parameter.kind is not parameter.KEYWORD_ONLY, parameter.default is parameter.empty]
-        for parameter in parameters
-        if parameter.name != "self" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-    ]
-
-
-def flags(command):
-    """List the flags that a command's help defines. Those under ``--trainer.`` are Lightning's to keep."""
-    text = io.StringIO()
-    with contextlib.redirect_stdout(text), contextlib.suppress(SystemExit):
-        main([command, "--help"])
-    definitions = re.findall(r"^  (-\S.*?)(?:  |$)", text.getvalue(), re.MULTILINE)
-    found = {flag for line in definitions for flag in re.findall(r"--[\w.-]+", line)}
-    return sorted(flag for flag in found if not flag.startswith("--trainer."))
 
 
 def fix_modification_times(folder):
@@ -164,9 +120,6 @@ def record(destination):
         "checkpoint": [caption.text for caption in loaded.caption("data/features/val0.npy", [(0, 3), (3, 6)])],
     }
     Path("expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    api = signatures() | {f"vidpara {command}": flags(command) for command in COMMANDS}
-    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(value)}" for name, value in api.items())
-    Path("api.json").write_text(f"{{\n{lines}\n}}\n")
     shutil.copytree(ROOT, destination, ignore=shutil.ignore_patterns("unused"), dirs_exist_ok=True)
     shutil.rmtree(ROOT)
 

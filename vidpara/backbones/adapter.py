@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vidpara.core.errors import SettingError, first_few, require_positive
+from vidpara.errors import SettingError, first_few, require_positive
 
 
 def add_adapter(

@@ -4,8 +4,8 @@ import torch
 
 from vidpara.backbones import loading
 from vidpara.backbones.server import Chat, strip_reasoning
-from vidpara.core.errors import ModelError
-from vidpara.core.runtime import Runtime
+from vidpara.errors import ModelError
+from vidpara.runtime import Runtime
 
 
 class LocalChat:

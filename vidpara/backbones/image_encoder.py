@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from vidpara.backbones import loading
-from vidpara.core.errors import ModelError, require_positive
-from vidpara.core.paths import PathLike
-from vidpara.core.progress import track
-from vidpara.core.records import Features, FeatureSpec, Image
-from vidpara.core.runtime import Runtime
-from vidpara.io import hub
-from vidpara.io.caching import digest
+from vidpara.errors import ModelError, require_positive
+from vidpara.paths import PathLike
+from vidpara.progress import track
+from vidpara.records import Features, FeatureSpec, Image
+from vidpara.runtime import Runtime
+from vidpara.storage import hub
+from vidpara.storage.caching import digest
 
 if TYPE_CHECKING:
     from vidpara.video.reader import Frame

@@ -7,11 +7,11 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from vidpara.core.errors import ModelError, first_few, reason
-from vidpara.core.paths import PathLike
-from vidpara.core.runtime import Runtime
-from vidpara.io import hub
-from vidpara.io.config_checks import no_allocation_limit
+from vidpara.errors import ModelError, first_few, reason
+from vidpara.paths import PathLike
+from vidpara.runtime import Runtime
+from vidpara.storage import hub
+from vidpara.storage.config_checks import no_allocation_limit
 
 _loaded: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
@@ -91,7 +91,7 @@ def build(auto_class: str, config: dict[str, Any]) -> Any:
 
 def load_frozen(auto_class: str, name: str, runtime: Runtime) -> Any:
     """Load a model for inference on a device. Callers that name the same model share one copy."""
-    from vidpara.speedups import towers
+    from vidpara.backbones import towers
 
     key = auto_class, hub.portable_name(name), runtime
     if (model := _loaded.get(key)) is None:

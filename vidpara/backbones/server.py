@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from vidpara.core.errors import DataError, ModelError, SettingError, first_few, require_positive
-from vidpara.core.progress import track
-from vidpara.core.records import Image
-from vidpara.io.pretrained import Pretrained
+from vidpara.errors import DataError, ModelError, SettingError, first_few, require_positive
+from vidpara.progress import track
+from vidpara.records import Image
+from vidpara.storage.pretrained import Pretrained
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 ADDRESS_VARIABLE = "OPENAI_BASE_URL"

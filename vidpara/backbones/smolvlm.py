@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from vidpara.core.errors import SettingError
-from vidpara.core.records import Image
+from vidpara.errors import SettingError
+from vidpara.records import Image
 
 MODEL_TYPES = {"smolvlm", "idefics3"}
 _IMAGE = "<image>"

@@ -11,13 +11,12 @@ import numpy as np
 import torch
 
 from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
-from vidpara.core.errors import DataError, ModelError, SettingError
-from vidpara.core.paths import FEATURE_SUFFIXES
-from vidpara.core.records import Features, FeatureSpec, Segment
-from vidpara.core.runtime import Runtime
-from vidpara.core.spans import rows_within
-from vidpara.io.feature_checks import check_features
-from vidpara.io.feature_files import from_array, read_features
+from vidpara.errors import DataError, ModelError, SettingError
+from vidpara.paths import FEATURE_SUFFIXES
+from vidpara.records import Features, FeatureSpec, Segment
+from vidpara.runtime import Runtime
+from vidpara.spans import rows_within
+from vidpara.storage.features import check_features, from_array, read_features
 from vidpara.video.source import Video, VideoLike
 
 

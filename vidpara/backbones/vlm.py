@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vidpara.backbones import loading, smolvlm
-from vidpara.core.errors import ModelError, reason
-from vidpara.core.progress import track
-from vidpara.core.records import CLOSERS, Image
-from vidpara.core.runtime import Runtime
+from vidpara.errors import ModelError, reason
+from vidpara.progress import track
+from vidpara.records import CLOSERS, Image
+from vidpara.runtime import Runtime
 
 View = tuple[int, ...]  # The keys of the frames behind one caption, in time order.
 

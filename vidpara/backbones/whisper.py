@@ -15,9 +15,9 @@ import torch
 from numpy.typing import NDArray
 
 from vidpara.backbones import loading
-from vidpara.core.errors import ModelError, SettingError
-from vidpara.core.records import Caption
-from vidpara.core.runtime import Runtime
+from vidpara.errors import ModelError, SettingError
+from vidpara.records import Caption
+from vidpara.runtime import Runtime
 from vidpara.video.audio import RATE, Samples
 
 TICK = RATE // 50  # Samples to one timestamp token: 20 ms.

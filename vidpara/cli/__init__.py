@@ -1,22 +1,35 @@
-"""The ``vidpara`` command: arguments in, exit code out."""
+"""The ``vidpara`` command: arguments in, exit code out. A command imports PyTorch only when it runs."""
 
 import io
 import os
 import sys
 import warnings
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
-from vidpara.core.errors import VidparaError, VidparaWarning, reason
+from vidpara import __version__
+from vidpara.errors import VidparaError, VidparaWarning, reason
 
 INTERRUPTED, TERMINATED = 130, 143  # The statuses that a shell gives after Ctrl-C and SIGTERM.
+COMMANDS = {  # Name: its module in this package, and its summary.
+    "caption": ("caption", "Describe videos, folders of videos, or feature files."),
+    "summarize": ("summarize", "Make paragraphs from candidate captions, subtitles or transcripts."),
+    "evaluate": ("evaluate", "Score predicted paragraphs against references."),
+    "extract": ("extract", "Write a feature file for each video."),
+    "models": ("models", "List the pretrained models, or show one's card."),
+    "fit": ("train", "Train one module from a recipe, or resume its training."),
+    "validate": ("train", "Score a trained module on the validation split."),
+    "test": ("train", "Score a trained module on the test split, and write its predictions."),
+    "predict": ("train", "Write a trained module's predictions for the test split."),
+    "fit-pipeline": ("fit_pipeline", "Train all the stages of a pipeline from a recipe, or resume their training."),
+}
+_RECIPE_MODULES = {"train", "fit_pipeline"}  # These parse their own arguments, with jsonargparse.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. PyTorch is imported only once the `arguments` are good."""
-    from vidpara.cli.arguments import parse
-
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, as in files: the locale may lack a letter.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
@@ -45,8 +58,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def check_arguments(arguments: Sequence[str]) -> None:
     """Parse a command line without running it or reading any data. Raise an exception if it is wrong."""
-    from vidpara.cli.arguments import parse
-
     options = parse(list(arguments))
     if hasattr(options, "rest"):  # A command that takes a recipe parses its own flags.
         import_module(f"vidpara.cli.{options.module}").parse(options)
@@ -69,3 +80,22 @@ def _show_warnings_plainly() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Its retries would bury the one line that says what failed.
     warnings.simplefilter("default", VidparaWarning)
     warnings.showwarning = show
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def parse(arguments: list[str]) -> Namespace:
+    parser = _Parser(prog="vidpara", description="Describe an untrimmed video in a paragraph.")
+    parser.add_argument("--version", action="version", version=f"vidpara {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, (module, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(module=module)
+        if arguments[:1] == [name]:
+            if module in _RECIPE_MODULES:
+                return Namespace(command=name, module=module, rest=arguments[1:])
+            import_module(f"vidpara.cli.{module}").add_arguments(command)
+    return parser.parse_args(arguments or ["--help"])

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from vidpara.cli import report
-from vidpara.core.errors import DataError, SettingError, VideoError, VidparaError
-from vidpara.core.progress import track
-from vidpara.io.inputs import list_inputs, name_inputs
-from vidpara.io.output_folder import OutputFolder, WouldOverwriteError
-from vidpara.io.text_files import read_lines
+from vidpara.errors import DataError, SettingError, VideoError, VidparaError
+from vidpara.progress import track
+from vidpara.storage.inputs import list_inputs, name_inputs
+from vidpara.storage.output_folder import OutputFolder, WouldOverwriteError
+from vidpara.storage.text_files import read_lines
 
 
 def named_inputs(options: Namespace, *kinds: Collection[str]) -> dict[str, Path]:

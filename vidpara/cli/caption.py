@@ -9,12 +9,12 @@ from vidpara import export
 from vidpara.cli import flags
 from vidpara.cli.batch import fill_folder, for_each, named_inputs
 from vidpara.cli.output import Output
-from vidpara.core.errors import SettingError
-from vidpara.core.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
-from vidpara.core.records import DETAILS, Paragraph
-from vidpara.io.caching import digest
-from vidpara.io.captions import read_entries
-from vidpara.io.output_folder import OutputFolder
+from vidpara.errors import SettingError
+from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
+from vidpara.readers.captions import read_entries
+from vidpara.records import DETAILS, Paragraph
+from vidpara.storage.caching import digest
+from vidpara.storage.output_folder import OutputFolder
 
 if TYPE_CHECKING:
     from vidpara.pipeline import Pipeline

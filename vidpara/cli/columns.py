@@ -3,7 +3,7 @@
 from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any
 
-from vidpara.io.fields import NAMES
+from vidpara.readers.fields import NAMES
 
 
 def add_columns(parser: ArgumentParser) -> None:

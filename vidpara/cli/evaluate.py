@@ -1,23 +1,31 @@
 """``vidpara evaluate``."""
 
+import csv
+import io
 import json
+import re
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from vidpara.cli.columns import add_columns
-from vidpara.core.errors import DataError, SettingError, first_few, warn
-from vidpara.io.captions import read_entries, read_references
-from vidpara.io.entries import Entry
-from vidpara.io.inputs import check_not_input
-from vidpara.io.score_tables import write_scores
+from vidpara.errors import DataError, SettingError, first_few, warn
+from vidpara.paths import PathLike
+from vidpara.readers.captions import read_entries, read_references
+from vidpara.readers.entries import VideoCaptions
+from vidpara.storage.atomic import write_json, write_text
+from vidpara.storage.inputs import check_not_input
 from vidpara.text.ids import match_ids
 
 if TYPE_CHECKING:
     from vidpara.metrics import Evaluation
 
-System = tuple[str, dict[str, Entry]]  # A file of predictions, and its entries.
+System = tuple[str, dict[str, VideoCaptions]]  # A file of predictions, and its entries.
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+_NOT_TEXT = re.compile(  # What a spreadsheet would take for a formula, a number, a date or a truth value.
+    rf"[\s=+@'#-].*|(?=.*\d)([\d\s.,:/%$€£()-]|{_MONTH})+(e[+-]?\d+|[ap]m)?|true|false", re.IGNORECASE | re.DOTALL
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -83,10 +91,10 @@ def _paragraph_scores(systems: list[System], options: Namespace) -> list["Evalua
 
 
 def _dense_scores(systems: list[System], options: Namespace) -> list["Evaluation"]:
-    from vidpara.metrics.dense import Timed, as_timed
+    from vidpara.metrics.dense import TimedSentence, as_timed
     from vidpara.metrics.evaluation import evaluate_dense_systems
 
-    def timed(path: str, entries: dict[str, Entry]) -> dict[str, list[Timed]]:
+    def timed(path: str, entries: dict[str, VideoCaptions]) -> dict[str, list[TimedSentence]]:
         with _naming(path):
             return {video: as_timed(entry.captions, video) for video, entry in entries.items()}
 
@@ -127,3 +135,20 @@ def _table(summary: dict[str, Any], dense: bool) -> str:
             )
         lines.append(line)
     return "\n".join([*lines, "{predicted:,} of {total:,} videos predicted; protocol: {protocol}".format(**summary)])
+
+
+def write_scores(path: PathLike, scores: Mapping[str, Mapping[str, float]]) -> None:
+    """Write ``{video: {metric: score}}`` to `path`: as a table if it ends in ``.csv``, and otherwise as JSON.
+
+    In a table, an id that a spreadsheet would not keep as text gets a leading apostrophe.
+    """
+    if not str(path).lower().endswith(".csv"):
+        write_json(path, scores)
+        return
+    writer = csv.writer(table := io.StringIO())
+    writer.writerow(["video", *next(iter(scores.values()))])
+    writer.writerows(
+        [f"'{video}" if _NOT_TEXT.fullmatch(video) else video, *row.values()] for video, row in scores.items()
+    )
+    text = table.getvalue()
+    write_text(path, text if text.isascii() else f"\ufeff{text}")  # Excel reads UTF-8 only after a byte-order mark.

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 
 from vidpara.cli import flags
 from vidpara.cli.batch import fill_folder, named_inputs
-from vidpara.core.paths import VIDEO_SUFFIXES
-from vidpara.io.feature_files import write_features
-from vidpara.io.output_folder import OutputFolder
+from vidpara.paths import VIDEO_SUFFIXES
+from vidpara.storage.features import write_features
+from vidpara.storage.output_folder import OutputFolder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(options: Namespace) -> int:
     inputs = named_inputs(options, VIDEO_SUFFIXES)
 
     from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
-    from vidpara.core.runtime import Runtime
+    from vidpara.runtime import Runtime
 
     runtime = Runtime.choose(options.device, options.precision)
     extractor = FeatureExtractor(options.extractor or SIGLIP, options.step, runtime)

@@ -10,20 +10,19 @@ from typing import Any, Literal
 
 from jsonargparse import ArgumentParser
 
-from vidpara.cli import report
-from vidpara.cli.arguments import COMMANDS
+from vidpara.cli import COMMANDS, report
 from vidpara.cli.recipes import add_model_arguments, add_seed_arguments, inline_recipes, parsing
-from vidpara.core.errors import SettingError, first_few, reason
-from vidpara.core.runtime import is_main_process, rank_and_world_size
 from vidpara.data import ParagraphDataModule
-from vidpara.io.atomic import locked
+from vidpara.errors import SettingError, first_few, reason
 from vidpara.models import VidparaModule
 from vidpara.pipeline import Pipeline
 from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
 from vidpara.pipeline.scoring import score_pipeline
 from vidpara.pipeline.stage_training import check_trainer_options
-from vidpara.training.seeds import check_seeds, for_seed, seed_folder, seed_table
+from vidpara.runtime import is_main_process, rank_and_world_size
+from vidpara.storage.atomic import locked
+from vidpara.training.repeats import check_seeds, for_seed, seed_folder, seed_table
 
 
 def run(options: Namespace) -> int:

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from vidpara import zoo
-from vidpara.core.errors import require_choice
+from vidpara.errors import require_choice
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vidpara import export
-from vidpara.core.errors import DataError, SettingError
-from vidpara.core.records import Paragraph
+from vidpara.errors import DataError, SettingError
 from vidpara.export.rendering import ONE_VIDEO_FORMATS, format_of, text_line
-from vidpara.io.atomic import check_writable
-from vidpara.io.inputs import check_not_input
-from vidpara.io.output_folder import OutputFolder, WouldOverwriteError
-from vidpara.io.saved_format import saved_files
+from vidpara.records import Paragraph
+from vidpara.storage.atomic import check_writable
+from vidpara.storage.inputs import check_not_input
+from vidpara.storage.output_folder import OutputFolder, WouldOverwriteError
+from vidpara.storage.saved_format import saved_files
 
 
 class Output:

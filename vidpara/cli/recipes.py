@@ -9,8 +9,8 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from vidpara import zoo
-from vidpara.core.errors import SettingError, VidparaError, reason
-from vidpara.io.text_files import read_text
+from vidpara.errors import SettingError, VidparaError, reason
+from vidpara.storage.text_files import read_text
 
 
 def inline_recipes(arguments: list[str]) -> list[str]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from vidpara.cli import flags
 from vidpara.cli.columns import add_columns
 from vidpara.cli.output import Output
-from vidpara.core.errors import DataError
-from vidpara.core.progress import track
-from vidpara.core.records import Caption, Paragraph
-from vidpara.io.captions import read_entries
+from vidpara.errors import DataError
+from vidpara.progress import track
+from vidpara.readers.captions import read_entries
+from vidpara.records import Caption, Paragraph
 from vidpara.text.fragments import join_fragments
 
 
@@ -46,10 +46,10 @@ def run(options: Namespace) -> int:
 
 def _load_model(options: Namespace) -> Callable[[list[Caption]], Paragraph]:
     """Load ``--model``, and return the function that makes one video's paragraph with it."""
-    from vidpara.core.runtime import Runtime
-    from vidpara.io.pretrained import is_checkpoint, locate
-    from vidpara.io.saved_format import read_config
     from vidpara.models import CaptionSummarizer, ParagraphWriter
+    from vidpara.runtime import Runtime
+    from vidpara.storage.pretrained import is_checkpoint, locate
+    from vidpara.storage.saved_format import read_config
 
     device = Runtime.choose(options.device).device
     selection = {

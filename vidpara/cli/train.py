@@ -13,22 +13,20 @@ from typing import Any
 import lightning as L
 from lightning.pytorch.cli import LightningArgumentParser
 
-from vidpara.cli import report
-from vidpara.cli.arguments import COMMANDS
+from vidpara.cli import COMMANDS, report
 from vidpara.cli.recipes import add_model_arguments, add_seed_arguments, inline_recipes, parsing
-from vidpara.core.errors import ModelError, SettingError, warn
-from vidpara.core.runtime import is_main_process
 from vidpara.data import ParagraphDataModule
-from vidpara.io.atomic import write_text
-from vidpara.io.inputs import check_not_input
-from vidpara.io.submission import write_submission
-from vidpara.io.text_files import read_text
+from vidpara.errors import ModelError, SettingError, warn
 from vidpara.models import VidparaModule
+from vidpara.models.run_folder import RunFolder, supervising, trainer_settings
 from vidpara.pipeline.recipe import ModelRecipe
-from vidpara.training.interruptions import supervising
-from vidpara.training.run_folder import RunFolder, trainer_settings
+from vidpara.runtime import is_main_process
+from vidpara.storage.atomic import write_text
+from vidpara.storage.inputs import check_not_input
+from vidpara.storage.submission import write_submission
+from vidpara.storage.text_files import read_text
+from vidpara.training.repeats import check_seeds, for_seed, seed_folder, seed_table
 from vidpara.training.run_record import RECIPE
-from vidpara.training.seeds import check_seeds, for_seed, seed_folder, seed_table
 
 _HEADER = "# lightning.pytorch=="  # Starts a recipe that fit wrote, as it does those that LightningCLI writes.
 

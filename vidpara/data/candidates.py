@@ -4,11 +4,11 @@ import os
 from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias, TypeGuard, Unpack
 
-from vidpara.core.errors import DataError, first_few, warn
-from vidpara.core.paths import PathLike
 from vidpara.data.examples import Example, Splits, Table, events_of, split_off
 from vidpara.data.module import DataOptions, FeatureSource, ParagraphDataModule
-from vidpara.io.captions import gather_references, read_entries, source_name
+from vidpara.errors import DataError, first_few, warn
+from vidpara.paths import PathLike
+from vidpara.readers.captions import gather_references, read_entries, source_name
 from vidpara.text.fragments import join_fragments
 from vidpara.text.ids import match_ids, near_miss
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from vidpara.core.errors import DataError, first_few, warn
 from vidpara.data.examples import Example, Splits
 from vidpara.data.feature_stats import FeatureStats
 from vidpara.data.stores import FeatureStore
+from vidpara.errors import DataError, first_few, warn
 from vidpara.text.ids import near_miss, without_suffix
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Unpack
 
-from vidpara.core.errors import DataError, SettingError, first_few, require_choice, warn
-from vidpara.core.paths import PathLike
 from vidpara.data.examples import Example, Splits, Table, example_of, split_off
 from vidpara.data.extraction import attach_videos, extract_store
 from vidpara.data.module import DataOptions, FeatureSource, ParagraphDataModule
 from vidpara.data.stores import FeatureStore
-from vidpara.io.captions import read_entries, source_name
+from vidpara.errors import DataError, SettingError, first_few, require_choice, warn
+from vidpara.paths import PathLike
+from vidpara.readers.captions import read_entries, source_name
 
 
 class VideoTextDataModule(ParagraphDataModule):

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Unpack
 
-from vidpara.core.errors import DataError, first_few, require_choice, warn
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Caption
 from vidpara.data.examples import Event, Example, Splits, example_of, hold_out
 from vidpara.data.module import DataOptions, FeatureSource, ParagraphDataModule
 from vidpara.data.stores import FeatureStore
-from vidpara.io.captions import read_entries
-from vidpara.io.columns import Columns
-from vidpara.io.id_lists import read_ids
-from vidpara.io.tables import read_table
-from vidpara.io.text_files import read_json, read_lines
-from vidpara.io.times import seconds
+from vidpara.errors import DataError, first_few, require_choice, warn
+from vidpara.paths import PathLike
+from vidpara.readers.captions import read_entries
+from vidpara.readers.columns import Columns
+from vidpara.readers.id_lists import read_ids
+from vidpara.readers.tables import read_table
+from vidpara.readers.times import seconds
+from vidpara.records import Caption
+from vidpara.storage.text_files import read_json, read_lines
 from vidpara.text.ids import IdIndex
 
 _WHERE_TO_GET_IT = "vidpara's docs/datasets.md says where to download it and how to arrange the folders."

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vidpara.core.errors import DataError, SettingError
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Caption, Features, FeatureSpec, Segment
-from vidpara.nn.padding import pad_rows
+from vidpara.errors import DataError, SettingError
+from vidpara.paths import PathLike
+from vidpara.records import Caption, Features, FeatureSpec, Segment
+from vidpara.runtime import pad_rows
 from vidpara.video.source import Video
 
 REPAIRED_SECONDS = 1.0  # The length given to an event that has none.

@@ -6,20 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from vidpara.core.errors import DataError, StorageError, VideoError, first_few, warn
-from vidpara.core.paths import VIDEO_SUFFIXES, PathLike
-from vidpara.core.progress import track
-from vidpara.core.runtime import Runtime, rank_and_world_size
 from vidpara.data.checks import what_was_found
 from vidpara.data.examples import Splits
 from vidpara.data.stores import NumpyStore
-from vidpara.io import hub
-from vidpara.io.atomic import write_json
-from vidpara.io.caching import cache_folder, digest, file_stamp
-from vidpara.io.feature_files import write_features
-from vidpara.io.inputs import files_under
-from vidpara.io.near_misses import no_videos_message
-from vidpara.io.text_files import read_json
+from vidpara.errors import DataError, StorageError, VideoError, first_few, warn
+from vidpara.paths import VIDEO_SUFFIXES, PathLike, no_videos_message
+from vidpara.progress import track
+from vidpara.runtime import Runtime, rank_and_world_size
+from vidpara.storage import hub
+from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import cache_folder, digest, file_stamp
+from vidpara.storage.features import write_features
+from vidpara.storage.inputs import files_under
+from vidpara.storage.text_files import read_json
 from vidpara.text.ids import IdIndex
 from vidpara.video.source import measure_duration
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vidpara.core.errors import DataError, ModelError, StorageError, first_few
-from vidpara.core.progress import track
-from vidpara.core.records import FeatureSpec
 from vidpara.data.stores import FeatureStore
-from vidpara.io.atomic import write_json
-from vidpara.io.caching import cache_folder, digest
-from vidpara.io.feature_checks import doubt_about, require_nonzero
-from vidpara.io.saved_format import read_saved_json
+from vidpara.errors import DataError, ModelError, StorageError, first_few
+from vidpara.progress import track
+from vidpara.records import FeatureSpec
+from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import cache_folder, digest
+from vidpara.storage.features import doubt_about, require_nonzero
+from vidpara.storage.saved_format import read_saved_json
 
 OUTLIER_FACTOR = 10  # A video whose rows are this many times longer or shorter than the median's is reported.
 

@@ -14,16 +14,16 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
-from vidpara.core.errors import DataError, require_positive, warn
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Features, FeatureSpec
 from vidpara.data.checks import attach_features, check_apart, report_repairs
 from vidpara.data.examples import Batch, Example, Splits, repair_events
 from vidpara.data.feature_stats import FeatureStats
 from vidpara.data.loading import Examples, LengthSampler
 from vidpara.data.stores import FeatureStore, open_store
-from vidpara.io import hub
-from vidpara.io.caching import digest, file_stamp
+from vidpara.errors import DataError, require_positive, warn
+from vidpara.paths import PathLike
+from vidpara.records import Features, FeatureSpec
+from vidpara.storage import hub
+from vidpara.storage.caching import digest, file_stamp
 from vidpara.video.source import Video
 
 FeatureSource: TypeAlias = PathLike | Mapping[str, Any]  # A folder, an HDF5 file, or arrays by video id.

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from vidpara.core.errors import DataError, reason
-from vidpara.core.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike
-from vidpara.core.records import Features
-from vidpara.io.feature_files import from_array, read_features
-from vidpara.io.inputs import files_under
-from vidpara.io.near_misses import found_instead, frames_instead_of_videos
-from vidpara.io.text_files import read_lines
+from vidpara.errors import DataError, reason
+from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike, found_instead, frames_instead_of_videos
+from vidpara.records import Features
+from vidpara.storage.features import from_array, read_features
+from vidpara.storage.inputs import files_under
+from vidpara.storage.text_files import read_lines
 from vidpara.text.ids import IdIndex, youtube_id
 
 HDF5_SUFFIXES = {".h5", ".hdf5"}

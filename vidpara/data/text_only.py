@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vidpara.core.errors import SettingError
-from vidpara.core.progress import track
-from vidpara.core.records import Features, FeatureSpec
-from vidpara.core.runtime import Runtime
 from vidpara.data.custom import VideoTextDataModule
 from vidpara.data.examples import Example, Splits
 from vidpara.data.stores import FeatureStore
-from vidpara.io import hub
-from vidpara.io.caching import cache_folder, digest
-from vidpara.io.feature_files import from_array, read_features, write_features
+from vidpara.errors import SettingError
+from vidpara.progress import track
+from vidpara.records import Features, FeatureSpec
+from vidpara.runtime import Runtime
+from vidpara.storage import hub
+from vidpara.storage.caching import cache_folder, digest
+from vidpara.storage.features import from_array, read_features, write_features
 from vidpara.text.tokens import split_sentences
 
 ROWS = 24

@@ -2,8 +2,8 @@
 
 import regex
 
-from vidpara.core.records import Paragraph
 from vidpara.export.subtitles import timed_sentences
+from vidpara.records import Paragraph
 from vidpara.text.tokens import split_sentences
 
 MAX_TITLE_LENGTH = 48  # Characters.

@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vidpara.core.errors import VideoError, warn
-from vidpara.core.records import Caption, Paragraph
+from vidpara.errors import VideoError, warn
 from vidpara.export.chapters import clock
+from vidpara.records import Caption, Paragraph
 
 THUMBNAIL_SIDE = 360
 COLOURS = ["#2f7ed8", "#d9700b", "#1f9d6b", "#a457d6", "#d64560", "#0e96a8"]

@@ -3,8 +3,8 @@
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from vidpara.core.errors import DataError, require_positive
-from vidpara.core.records import Image, Paragraph
+from vidpara.errors import DataError, require_positive
+from vidpara.records import Image, Paragraph
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +27,7 @@ def plot_attention(paragraph: Paragraph, axes: "Axes | None" = None) -> "Axes":
     Returns:
         The axes, with words down the side and seconds along the bottom.
     """
-    from vidpara.core.spans import edges_between  # It imports NumPy, which --help does not need.
+    from vidpara.spans import edges_between  # It imports NumPy, which --help does not need.
 
     if paragraph.attention is None:
         raise DataError("This paragraph has no attention to plot. Use one that MemoryParagraphCaptioner wrote.")

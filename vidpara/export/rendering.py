@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vidpara.core.errors import SettingError, require_choice
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Paragraph
+from vidpara.errors import SettingError, require_choice
 from vidpara.export import subtitles
-from vidpara.io.atomic import write_text
-from vidpara.io.submission import entries, submission
+from vidpara.paths import PathLike
+from vidpara.records import Paragraph
+from vidpara.storage.atomic import write_text
+from vidpara.storage.submission import entries, submission
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "html": ".html", "chapters": ".chapters.txt"}
 ONE_VIDEO_FORMATS = {"srt": "A subtitle file", "vtt": "A subtitle file", "chapters": "A chapter list"}

@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Iterator
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Caption, Paragraph, Segment
+from vidpara.errors import DataError
+from vidpara.records import Caption, Paragraph, Segment
 
 DESCRIPTIONS_NOTE = "NOTE Descriptions written by vidpara"  # Keeps the transcriber from taking the file for speech.
 SPEECH_LABEL = "[Speech] "

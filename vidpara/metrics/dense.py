@@ -12,12 +12,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import torch
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Caption, Paragraph
+from vidpara.errors import DataError
 from vidpara.metrics import meteor
 from vidpara.metrics.gathering import PerVideoMetric
 from vidpara.metrics.paragraph import Array
 from vidpara.metrics.tokenization import treebank_tokenize
+from vidpara.records import Caption, Paragraph
 from vidpara.text.cider import CiderScorer
 
 THRESHOLDS = np.array([0.3, 0.5, 0.7, 0.9])
@@ -28,7 +28,7 @@ TimedCaptions = Paragraph | Iterable[Caption | Sequence[Any]]  # Captions with t
 Pair = tuple[str, str]  # A hypothesis and its reference.
 
 
-class Timed(NamedTuple):
+class TimedSentence(NamedTuple):
     """A sentence, and its start and end in seconds."""
 
     text: str
@@ -39,17 +39,17 @@ class Timed(NamedTuple):
 class DenseVideo(NamedTuple):
     """One video's predictions, or None if it has none, and its events in each reference file, which may be empty."""
 
-    predictions: Sequence[Timed] | None
-    references: Sequence[Sequence[Timed]]
+    predictions: Sequence[TimedSentence] | None
+    references: Sequence[Sequence[TimedSentence]]
 
 
-def as_timed(captions: TimedCaptions, video: str) -> list[Timed]:
+def as_timed(captions: TimedCaptions, video: str) -> list[TimedSentence]:
     """Convert the captions of `video`, refusing any that lack a start or an end."""
     timed = []
     for caption in captions.captions if isinstance(captions, Paragraph) else captions:
         match (caption.text, caption.start, caption.end) if isinstance(caption, Caption) else caption:
             case [str(text), start, end] if start is not None and end is not None and math.isfinite(end - start):
-                timed.append(Timed(text, float(start), float(end)))
+                timed.append(TimedSentence(text, float(start), float(end)))
             case _:
                 raise DataError(
                     f"A sentence of {video} has no times, which dense-captioning scores need. "
@@ -124,7 +124,7 @@ def best_ordered_matching(values: Array) -> float:
     return float(best[-1])
 
 
-def _tiou(first: Sequence[Timed], second: Sequence[Timed]) -> Array:
+def _tiou(first: Sequence[TimedSentence], second: Sequence[TimedSentence]) -> Array:
     """Return the ``(first, second)`` overlaps. The evaluators' 1e-8 decides ties with a threshold, so it is kept."""
     (starts, ends), (other_starts, other_ends) = (
         np.array([x[1:] for x in side]).reshape(-1, 2).T for side in (first, second)

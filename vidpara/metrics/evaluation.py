@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from vidpara.core.errors import DataError, first_few, require_choice, warn
-from vidpara.core.records import Text
+from vidpara.errors import DataError, first_few, require_choice, warn
 from vidpara.metrics import dense
 from vidpara.metrics.dense import DenseVideo, TimedCaptions, as_timed
-from vidpara.metrics.java import JavaError
+from vidpara.metrics.meteor import JavaError
 from vidpara.metrics.paragraph import Array, Bleu, Cider, Diversity, Meteor, ParagraphMetric, Repetition, RougeL, Scored
 from vidpara.metrics.tokenization import erased_by_letters, joined
+from vidpara.records import Text
 from vidpara.text.ids import match_ids, near_miss
 
 LABELS = {
@@ -218,7 +218,7 @@ def evaluate_dense_systems(
 ) -> list[Evaluation]:
     """Do as `evaluate_dense` does for each of several systems, with one start of METEOR for them all."""
     metrics = _known_metrics(metrics, DENSE_LABELS)
-    references: dict[str, list[list[dense.Timed]]] = {}
+    references: dict[str, list[list[dense.TimedSentence]]] = {}
     for number, file in enumerate(reference_files):
         for video, events in match_ids(file, references).items():
             references.setdefault(video, [[] for _ in reference_files])[number] = as_timed(events, video)

@@ -13,11 +13,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from vidpara.core.errors import DataError, require_choice
-from vidpara.core.records import Text
+from vidpara.errors import DataError, require_choice
 from vidpara.metrics import meteor
 from vidpara.metrics.gathering import PerVideoMetric
 from vidpara.metrics.tokenization import PROTOCOLS, joined, sentence_words
+from vidpara.records import Text
 from vidpara.text.cider import CiderScorer
 from vidpara.text.tokens import ngrams
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Segment
-from vidpara.core.spans import as_array, tiou
+from vidpara.errors import DataError
 from vidpara.metrics.gathering import PerVideoMetric
+from vidpara.records import Segment
+from vidpara.spans import as_array, tiou
 
 Spans = Sequence[Sequence[float]]
 RECALL_THRESHOLDS = np.linspace(0.5, 0.95, 10) - 1e-9

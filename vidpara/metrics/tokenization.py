@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 
-from vidpara.core.records import FULL_STOPS, Text
-from vidpara.metrics.java import run_java
+from vidpara.metrics.meteor import run_java
+from vidpara.records import FULL_STOPS, Text
 from vidpara.text.tokens import tokenize, words
 
 PROTOCOLS: dict[str, Callable[[str], list[str]]] = {

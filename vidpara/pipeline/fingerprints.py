@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from vidpara.io import hub
-from vidpara.io.caching import digest
-from vidpara.io.pretrained import class_name
+from vidpara.storage import hub
+from vidpara.storage.caching import digest
+from vidpara.storage.pretrained import class_name
 
 
 def fingerprint(stage: Any) -> str:

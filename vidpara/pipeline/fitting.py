@@ -9,15 +9,8 @@ from typing import Any, Protocol
 
 import torch
 
-from vidpara.core.errors import DataError, require_choice
-from vidpara.core.progress import track
-from vidpara.core.records import Caption, Segment
-from vidpara.core.runtime import Runtime
 from vidpara.data import Example, ParagraphDataModule
-from vidpara.io.atomic import write_json
-from vidpara.io.caching import digest
-from vidpara.io.captions import read_entries
-from vidpara.io.submission import entries, submission
+from vidpara.errors import DataError, require_choice
 from vidpara.models import VidparaModule
 from vidpara.pipeline import tuning
 from vidpara.pipeline.fingerprints import fingerprint
@@ -25,7 +18,14 @@ from vidpara.pipeline.processes import ProcessGroup
 from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
 from vidpara.pipeline.stage_training import StageTraining, check_trainer_options
-from vidpara.text.selection import Selection
+from vidpara.progress import track
+from vidpara.readers.captions import read_entries
+from vidpara.records import Caption, Segment
+from vidpara.runtime import Runtime
+from vidpara.selection.selection import Selection
+from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import digest
+from vidpara.storage.submission import entries, submission
 from vidpara.video.source import Video, VideoLike
 
 VIDEOS_PER_FILE = 100  # The most work that an interruption can lose.

@@ -11,21 +11,21 @@ import torch
 from vidpara import zoo
 from vidpara.backbones.image_encoder import SIGLIP
 from vidpara.backbones.video_opener import VideoOpener
-from vidpara.core.errors import DataError, ModelError, VideoError, VidparaError
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Caption, Detail, FeatureSpec, Paragraph, Segment
-from vidpara.core.runtime import Runtime
-from vidpara.core.spans import shifted, spread
-from vidpara.io import hub
-from vidpara.io.caching import digest
-from vidpara.io.pretrained import Pretrained, class_name, is_checkpoint, locate
-from vidpara.io.saved_format import read_config
+from vidpara.errors import DataError, ModelError, VideoError, VidparaError
+from vidpara.paths import PathLike
 from vidpara.pipeline import saving
 from vidpara.pipeline.fingerprints import fingerprint
 from vidpara.pipeline.roles import ROLES, check_roles
 from vidpara.pipeline.steering import BRIEF_SENTENCES, steer
-from vidpara.text.key_speech import with_key_speech
-from vidpara.text.selection import Selection, weighted
+from vidpara.records import Caption, Detail, FeatureSpec, Paragraph, Segment
+from vidpara.runtime import Runtime
+from vidpara.selection.key_speech import with_key_speech
+from vidpara.selection.selection import Selection, weighted
+from vidpara.spans import shifted, spread
+from vidpara.storage import hub
+from vidpara.storage.caching import digest
+from vidpara.storage.pretrained import Pretrained, class_name, is_checkpoint, locate
+from vidpara.storage.saved_format import read_config
 from vidpara.video.source import Video, VideoLike
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import lightning as L
 import torch
 
-from vidpara.core.progress import track
-from vidpara.training.run_folder import trainer_settings
+from vidpara.models.run_folder import trainer_settings
+from vidpara.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")

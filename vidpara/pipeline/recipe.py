@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from vidpara.core.errors import SettingError
 from vidpara.data import ParagraphDataModule
+from vidpara.errors import SettingError
 from vidpara.models import VidparaModule
 
 

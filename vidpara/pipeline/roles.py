@@ -10,8 +10,8 @@ Any object with the role's method will serve. A stage may also have:
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from vidpara.core.errors import SettingError
-from vidpara.core.records import Caption, Paragraph, Segment
+from vidpara.errors import SettingError
+from vidpara.records import Caption, Paragraph, Segment
 from vidpara.video.source import Video
 
 

@@ -5,10 +5,10 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from vidpara.core.errors import ModelError
-from vidpara.io.pretrained import class_name, is_checkpoint, locate, vidpara_class
-from vidpara.io.saved_format import read_config
+from vidpara.errors import ModelError
 from vidpara.pipeline.roles import ROLES
+from vidpara.storage.pretrained import class_name, is_checkpoint, locate, vidpara_class
+from vidpara.storage.saved_format import read_config
 
 
 def as_stage(stage: Any) -> Any:
@@ -20,7 +20,7 @@ def as_stage(stage: Any) -> Any:
     if not isinstance(stage, str | os.PathLike):
         return stage
     if is_checkpoint(stage):
-        from vidpara.training.checkpoints import checkpoint_class
+        from vidpara.storage.checkpoints import checkpoint_class
 
         source = Path(stage).expanduser()
         name = checkpoint_class(source)

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from vidpara.core.runtime import is_main_process
 from vidpara.data import ParagraphDataModule
-from vidpara.io.atomic import write_json
-from vidpara.io.submission import entries, submission
+from vidpara.models.results import paragraph_scores
 from vidpara.pipeline.pipeline import Pipeline
 from vidpara.pipeline.processes import ProcessGroup
-from vidpara.training.results import paragraph_scores
+from vidpara.runtime import is_main_process
+from vidpara.storage.atomic import write_json
+from vidpara.storage.submission import entries, submission
 
 
 def score_pipeline(pipeline: Pipeline, data: ParagraphDataModule, split: str, predictions: Path) -> dict[str, float]:

@@ -15,16 +15,15 @@ from typing import Any, NamedTuple
 import cloudpickle
 import lightning as L
 
-from vidpara.core.errors import ModelError, SettingError, VidparaError, first_few, warn
 from vidpara.data import ParagraphDataModule
-from vidpara.io.atomic import write_text
-from vidpara.io.caching import digest
+from vidpara.errors import ModelError, SettingError, VidparaError, first_few, warn
 from vidpara.models import RunFolder, VidparaModule
+from vidpara.models.run_folder import TERMINATED, trainer_settings
 from vidpara.pipeline.processes import ProcessGroup, probe_trainer
+from vidpara.storage.atomic import write_text
+from vidpara.storage.caching import digest
+from vidpara.storage.migrations import SETTINGS_0_1_0, changed_added_settings, released_settings
 from vidpara.training.identity import describe_callbacks, describe_data
-from vidpara.training.interruptions import TERMINATED
-from vidpara.training.released import SETTINGS_0_1_0, changed_added_settings, released_settings
-from vidpara.training.run_folder import trainer_settings
 
 # The Trainer settings that change where a stage trains or what is shown, but not what it learns.
 _INCIDENTAL = {"accelerator", "devices", "num_nodes", "strategy", "logger", "callbacks", "enable_progress_bar"}

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from vidpara.core.errors import SettingError, require_choice
-from vidpara.core.records import DETAILS
-from vidpara.io.pretrained import is_saved_by_vidpara
+from vidpara.errors import SettingError, require_choice
+from vidpara.records import DETAILS
 from vidpara.stages import ChatWriter, VLMCaptioner
+from vidpara.storage.pretrained import is_saved_by_vidpara
 from vidpara.text.languages import is_english
 from vidpara.zoo import list_pretrained
 

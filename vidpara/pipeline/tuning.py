@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from vidpara.core.records import Caption
 from vidpara.metrics import evaluate
 from vidpara.metrics.tokenization import protocol_for
-from vidpara.text.selection import Selection, weighted
+from vidpara.records import Caption
+from vidpara.selection.selection import Selection, weighted
 from vidpara.text.tokens import words
 
 VISUAL_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)

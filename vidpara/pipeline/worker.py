@@ -7,8 +7,8 @@ from pathlib import Path
 import cloudpickle
 import torch
 
-from vidpara.core.errors import VidparaError
-from vidpara.io.atomic import write_text
+from vidpara.errors import VidparaError
+from vidpara.storage.atomic import write_text
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with SIGINT ignored.

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from vidpara.backbones.vlm import SmolVLMBackend, View
-from vidpara.core.errors import SettingError
-from vidpara.core.records import Caption, Image, Segment
+from vidpara.errors import SettingError
+from vidpara.records import Caption, Image, Segment
+from vidpara.stages.observations import Observation, to_captions, without_doubtful
 from vidpara.stages.vlm_captioner import VLMCaptioner
 from vidpara.text.cleanup import first_sentence
-from vidpara.text.observations import Observation, to_captions, without_doubtful
 from vidpara.video.source import Video
 
 OPENING = "A person is"  # The answer about the action is begun for the model, so that a verb comes next.

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Caption, Segment
-from vidpara.core.runtime import Runtime
-from vidpara.core.spans import rows_within
-from vidpara.io import hub
-from vidpara.io.pretrained import Pretrained
-from vidpara.text.content import content_stems
-from vidpara.text.tfidf import bag_of_words
+from vidpara.errors import DataError
+from vidpara.records import Caption, Segment
+from vidpara.runtime import Runtime
+from vidpara.spans import rows_within
+from vidpara.storage import hub
+from vidpara.storage.pretrained import Pretrained
+from vidpara.text.content import bag_of_words, content_stems
 from vidpara.video.source import Video
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Caption, Segment
-from vidpara.io.pretrained import Pretrained
+from vidpara.errors import DataError
+from vidpara.records import Caption, Segment
+from vidpara.storage.pretrained import Pretrained
+from vidpara.text.content import bag_of_words
 from vidpara.text.ids import IdIndex
-from vidpara.text.tfidf import bag_of_words
 from vidpara.text.tokens import words
 from vidpara.video.source import Video
 

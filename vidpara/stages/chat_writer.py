@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from vidpara.backbones.server import Chat, ChatServer, NoAnswerError, ServerStage, check_address
-from vidpara.core.errors import require_choice, require_positive, warn
-from vidpara.core.progress import track
-from vidpara.core.records import Caption
-from vidpara.core.runtime import Runtime
-from vidpara.io import hub
+from vidpara.errors import require_choice, require_positive, warn
+from vidpara.progress import track
+from vidpara.records import Caption
+from vidpara.runtime import Runtime
+from vidpara.selection.key_speech import with_key_speech
+from vidpara.storage import hub
 from vidpara.text.cleanup import plain_text
 from vidpara.text.content import content_stems
-from vidpara.text.key_speech import with_key_speech
 from vidpara.text.tokens import words
 
 if TYPE_CHECKING:

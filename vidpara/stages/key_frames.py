@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from vidpara.core.records import Features, Segment
-from vidpara.core.spans import rows_within, spread
+from vidpara.records import Features, Segment
+from vidpara.spans import rows_within, spread
 from vidpara.stages.scenes import part_count, split_into_parts, typical_row
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 
-from vidpara.core.records import Caption
-from vidpara.io.pretrained import Pretrained
-from vidpara.text.clauses import PRONOUNS, Activity, listed, simple_present
+from vidpara.records import Caption
+from vidpara.selection.key_speech import with_key_speech
+from vidpara.stages.clauses import PRONOUNS, Activity, listed, simple_present
+from vidpara.storage.pretrained import Pretrained
 from vidpara.text.content import content_stems
-from vidpara.text.key_speech import with_key_speech
 from vidpara.text.languages import looks_english
 from vidpara.text.tokens import split_sentences
 

@@ -1,12 +1,23 @@
-"""Finding where a video changes, from its features alone."""
+"""Proposals with no training: finding where a video changes, from its pixels or its features."""
 
 import heapq
 import math
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vidpara.errors import require_choice, require_positive, warn
+from vidpara.records import DETAILS, Detail, Segment
+from vidpara.spans import edges_between
+from vidpara.storage.pretrained import Pretrained
+from vidpara.video.source import Video
+from vidpara.video.thumbnails import Thumbnails, patterns, still_runs
+
 PARTS_PER_ROOT_SECOND = 1.1
+HELD_THUMBNAILS = 6  # A still picture that lasts for so many thumbnails is meant to be read, as a slide is.
+_DENSITY_FACTORS = {"brief": 0.75, "normal": 1.0, "full": 2.0}
 
 
 def part_count(duration: float, most: int) -> int:
@@ -57,3 +68,84 @@ def cuts(rows: NDArray[np.float32]) -> set[int]:
     unit = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
     change = 1 - (unit[1:] * unit[:-1]).sum(1)
     return set((np.flatnonzero(change > max(0.25, 2 * float(np.median(change)))) + 1).tolist())
+
+
+@dataclass
+class SceneProposer(Pretrained):
+    """Splits a video into consecutive scenes, at the points where its thumbnails change most. It needs no model.
+
+    Blank frames and fades belong to no scene. A still picture is one scene however long it lasts, and a slide
+    show has at least one scene for each slide.
+
+    Attributes:
+        density: A video of `n` seconds has about ``density * sqrt(n)`` scenes.
+        max_frames: The most scenes, and so key frames, in a video of any length.
+        detail: ``"full"`` doubles the density, and ``"brief"`` lowers it by a quarter.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from vidpara import Video
+        >>> scenes = SceneProposer().propose(Video(None, "clip00", Path("clips/clip00.mp4")))
+        >>> scenes[0].start, scenes[-1].end
+        (0.0, 3.0)
+    """
+
+    density: float = 1.25
+    max_frames: int = 48
+    detail: Detail = "normal"
+
+    def __post_init__(self) -> None:
+        require_positive(density=self.density, max_frames=self.max_frames)
+        require_choice("detail", self.detail, DETAILS)
+
+    def propose(self, video: Video) -> list[Segment]:
+        """Return the scenes of `video`, in time order. A blank video has none, and gets a warning."""
+        thumbnails = Thumbnails.of(video)
+        visible = np.flatnonzero(~thumbnails.blank)
+        if not len(visible):
+            warn(f"{video}: the picture is blank throughout, so there is nothing to describe.")
+            return []
+        pixels, edges = thumbnails.pixels[visible], edges_between(thumbnails.times, thumbnails.duration)
+        scenes = []
+        for part in split_into_parts(patterns(pixels), self._count(still_runs(pixels), thumbnails.duration)):
+            between_blanks = np.split(visible[part], np.flatnonzero(np.diff(visible[part]) > 1) + 1)
+            longest = max(between_blanks, key=len)
+            scenes.append(Segment(edges[longest[0]], edges[longest[-1] + 1]))
+        return scenes
+
+    def _count(self, stills: list[int], duration: float) -> int:
+        by_length = round(self.density * _DENSITY_FACTORS[self.detail] * math.sqrt(duration))
+        held = sum(length >= HELD_THUMBNAILS for length in stills)
+        return min(max(by_length, held, 1), len(stills), self.max_frames)
+
+
+@dataclass
+class WindowProposer(Pretrained):
+    """Splits a video at its change points, and proposes overlapping runs of those parts.
+
+    No window crosses a cut between shots, since one sentence could not describe both sides.
+
+    Attributes:
+        scales: The windows' lengths, in parts.
+        max_parts: The most parts in a video, however long it is.
+    """
+
+    scales: tuple[int, ...] = (2, 3)
+    max_parts: int = 48
+
+    def __post_init__(self) -> None:
+        self.scales = tuple(self.scales)
+        require_positive(max_parts=self.max_parts, scales=min(self.scales, default=0))
+
+    def propose(self, video: Video) -> list[Segment]:
+        """Return the windows of `video`, sorted by their start."""
+        rows, times = video.features.rows, edges_between(video.features.times, video.duration)
+        parts = split_into_parts(rows, part_count(video.duration, self.max_parts))
+        edges = [*(part.start for part in parts), len(rows)]
+        shot_starts = cuts(rows) | {0, len(rows)}
+        windows = set()
+        for first, last in pairwise(index for index, row in enumerate(edges) if row in shot_starts):
+            for scale in self.scales:
+                length = min(scale, last - first)
+                windows |= {(edges[start], edges[start + length]) for start in range(first, last - length + 1)}
+        return [Segment(times[start], times[end]) for start, end in sorted(windows)]

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from vidpara.core.errors import DataError
-from vidpara.core.paths import PathLike
-from vidpara.core.progress import track
-from vidpara.core.records import Caption
-from vidpara.core.runtime import Runtime
+from vidpara.errors import DataError
 from vidpara.export.subtitles import DESCRIPTIONS_NOTE
-from vidpara.io import hub
-from vidpara.io.caching import digest, file_stamp
-from vidpara.io.captions import read_entries
-from vidpara.io.pretrained import Pretrained
-from vidpara.io.text_files import read_text
+from vidpara.paths import PathLike
+from vidpara.progress import track
+from vidpara.readers.captions import read_entries
+from vidpara.records import Caption
+from vidpara.runtime import Runtime
+from vidpara.storage import hub
+from vidpara.storage.caching import digest, file_stamp
+from vidpara.storage.pretrained import Pretrained
+from vidpara.storage.text_files import read_text
 from vidpara.text.fragments import join_fragments
 from vidpara.text.ids import match_ids
 from vidpara.video.source import Video

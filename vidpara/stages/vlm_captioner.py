@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 from vidpara.backbones.server import ChatServer, ServerStage, check_address
 from vidpara.backbones.vlm import ChatBackend, View, load_backend
-from vidpara.core.errors import DataError, SettingError, require_choice, require_positive, warn
-from vidpara.core.records import DETAILS, Caption, Detail, Features, Image, Segment
-from vidpara.core.runtime import Runtime
-from vidpara.io import hub
+from vidpara.errors import DataError, SettingError, require_choice, require_positive, warn
+from vidpara.records import DETAILS, Caption, Detail, Features, Image, Segment
+from vidpara.runtime import Runtime
 from vidpara.stages import key_frames
+from vidpara.storage import hub
 from vidpara.text.cleanup import first_sentences, settle_on_one_actor
 from vidpara.text.languages import is_english, looks_english
 from vidpara.video.source import Video

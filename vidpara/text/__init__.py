@@ -1,1 +1,1 @@
-"""Text with no model in it: tokens, n-grams, overlap scores and sentence selection."""
+"""Text with no model in it: tokens, sentences, the vocabulary and n-gram scores."""

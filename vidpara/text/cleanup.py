@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from itertools import groupby, permutations
 
-from vidpara.core.records import FULL_STOPS, Caption
+from vidpara.records import FULL_STOPS, Caption
 from vidpara.text.content import content_stems
 from vidpara.text.tokens import split_sentences
 

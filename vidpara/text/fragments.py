@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import regex
 
-from vidpara.core.records import CLOSERS, FULL_STOPS, Caption
+from vidpara.records import CLOSERS, FULL_STOPS, Caption
 from vidpara.text.tokens import words
 
 # A sentence with no full stop ends at a cue boundary after this pause, or once it has this many words.

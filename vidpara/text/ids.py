@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import TypeVar
 
-from vidpara.core.errors import DataError, first_few
-from vidpara.core.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
+from vidpara.errors import DataError, first_few
+from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import FULL_STOPS, Caption
+from vidpara.errors import DataError
+from vidpara.records import FULL_STOPS, Caption
 from vidpara.text.fragments import join_fragments
 
 MAX_CAPTIONS = 20_000

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import regex
 
-from vidpara.core.records import CLOSERS, FULL_STOPS
+from vidpara.records import CLOSERS, FULL_STOPS
 
 T = TypeVar("T", bound=Hashable)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Self
 
-from vidpara.core.records import FULL_STOPS
+from vidpara.records import FULL_STOPS
 from vidpara.text.tokens import PUNCTUATION, detokenize, tokenize
 
 SPECIALS = ("<pad>", "<start>", "<end>", "<unknown>")

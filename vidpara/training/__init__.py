@@ -1,1 +1,1 @@
-"""What the LightningModules share: base classes, run folders, schedules and the gathering of results."""
+"""Training runs: what identifies one, the record that its folder keeps, and repeating it."""

@@ -13,8 +13,7 @@ import lightning as L
 from lightning.pytorch import callbacks
 
 from vidpara.data import ParagraphDataModule
-from vidpara.io.caching import digest
-from vidpara.training.module import VidparaModule
+from vidpara.storage.caching import digest
 
 Identity: TypeAlias = dict[str, dict[str, Any]]
 
@@ -49,7 +48,7 @@ def describe_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: json.loads(text) if len(text) <= 200 else hashed(settings[name]) for name, text in texts.items()}
 
 
-def describe_data(data: Any, model: VidparaModule) -> dict[str, Any]:
+def describe_data(data: Any, model: Any) -> dict[str, Any]:
     """Describe a data module, without extracting features that `model` does not read."""
     if not isinstance(data, ParagraphDataModule):
         return {}

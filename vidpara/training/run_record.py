@@ -6,15 +6,14 @@ from typing import Any
 
 import yaml
 
-from vidpara.core.errors import ModelError, warn
 from vidpara.data import ParagraphDataModule
-from vidpara.io.atomic import write_json
-from vidpara.io.caching import digest
-from vidpara.io.saved_format import read_saved_json
-from vidpara.io.text_files import read_text
+from vidpara.errors import ModelError, warn
+from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import digest
+from vidpara.storage.migrations import added_settings, changed_added_settings, released_settings
+from vidpara.storage.saved_format import read_saved_json
+from vidpara.storage.text_files import read_text
 from vidpara.training.identity import CONTENT, ORIGIN, Identity, describe_settings, differences, hashed
-from vidpara.training.module import VidparaModule
-from vidpara.training.released import added_settings, changed_added_settings, released_settings
 
 RECIPE = "recipe.yaml"
 
@@ -25,7 +24,7 @@ class RunRecord:
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / "run.json"
 
-    def read(self, model: VidparaModule, data: Any, origin: str, checkpoint: dict[str, Any] | None) -> Identity:
+    def read(self, model: Any, data: Any, origin: str, checkpoint: dict[str, Any] | None) -> Identity:
         """Return as much as is known of the identity of the run in the folder.
 
         0.1.0 recorded just two digests, and sometimes nothing. Then the identity is worked out from the
@@ -47,7 +46,7 @@ class RunRecord:
                 return saved
         raise ModelError(f"{self.path}: not the record of a run. Delete it, or choose another output folder.")
 
-    def check(self, saved: Identity, current: Identity, model: VidparaModule) -> None:
+    def check(self, saved: Identity, current: Identity, model: Any) -> None:
         """Refuse to continue the `saved` run as the `current` one, unless the two agree."""
         # A setting that did not exist when the run began had, in effect, its default value.
         parameters = inspect.signature(type(model)).parameters
@@ -61,7 +60,7 @@ class RunRecord:
                 f"({'; '.join(found.values())}). Choose another output folder, or delete that one to start again."
             )
 
-    def restore_settings(self, saved: Identity, model: VidparaModule) -> None:
+    def restore_settings(self, saved: Identity, model: Any) -> None:
         """If a preset has turned on settings that are newer than the `saved` run, rebuild `model` without them."""
         newer = [name for name in changed_added_settings(model) if saved and name not in saved["model"]]
         if newer:
@@ -69,7 +68,7 @@ class RunRecord:
             kept = [name for name in inspect.signature(type(model)).parameters if name not in newer]
             type(model).__init__(model, **{name: model.hparams[name] for name in kept if name in model.hparams})
 
-    def write(self, saved: Identity, current: Identity, model: VidparaModule) -> None:
+    def write(self, saved: Identity, current: Identity, model: Any) -> None:
         """Record the `current` identity, keeping what only the `saved` one knows."""
         merged = saved | {group: saved.get(group, {}) | entries for group, entries in current.items()}
         for name in added_settings(type(model)).keys() - saved["model"].keys() if saved else ():

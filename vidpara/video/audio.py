@@ -13,8 +13,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 from numpy.typing import NDArray
 
-from vidpara.core.errors import VideoError, warn
-from vidpara.core.records import Caption
+from vidpara.errors import VideoError, warn
+from vidpara.records import Caption
 from vidpara.video.reader import BROADCAST_FORMATS, open_container, picture_stream
 from vidpara.video.timeline import RESTART_SECONDS
 

@@ -10,7 +10,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from vidpara.core.records import Image
+from vidpara.records import Image
 
 PQ, HLG = 16, 18  # Transfer characteristics, as ITU-T H.273 numbers them.
 REFERENCE_WHITE = 203.0  # cd/m². The HDR level that matches standard-range white (ITU-R BT.2408).

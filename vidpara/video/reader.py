@@ -12,12 +12,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from vidpara.core.errors import VideoError, reason, warn
-from vidpara.core.paths import PathLike
-from vidpara.core.records import Image
-from vidpara.io.near_misses import frames_instead_of_videos
+from vidpara.errors import VideoError, reason, warn
+from vidpara.paths import PathLike, frames_instead_of_videos
+from vidpara.records import Image
 from vidpara.video.colour import to_rgb
-from vidpara.video.timeline import Timed, on_timeline
+from vidpara.video.timeline import TimedFrame, on_timeline
 
 MAX_PIXELS = 2**27  # Four 8K frames.
 MAX_HOURS = 100
@@ -115,7 +114,7 @@ class VideoReader:
             warn(f"{self.path}: some frames are damaged and were skipped. Copy or download the file again.")
 
     @contextmanager
-    def _frames_from(self, time: float) -> Iterator[Iterator[Timed]]:
+    def _frames_from(self, time: float) -> Iterator[Iterator[TimedFrame]]:
         """Decode from a keyframe at or before `time`, or from the beginning if seeking there fails."""
         if time > SEEK_GAP and self._formats & _SEEKABLE_FORMATS:
             with self._open() as (container, stream):
@@ -140,7 +139,7 @@ class VideoReader:
 
     def _jump(
         self, container: InputContainer, stream: av.VideoStream, first: av.VideoFrame, time: float
-    ) -> Iterator[Timed]:
+    ) -> Iterator[TimedFrame]:
         container.seek((first.pts or 0) + int(time / (stream.time_base or 1)), stream=stream)
         return self._timed(container, stream, first.time)
 
@@ -179,7 +178,9 @@ class VideoReader:
         except av.FFmpegError:
             self._damaged = True
 
-    def _timed(self, container: InputContainer, stream: av.VideoStream, origin: float | None = None) -> Iterator[Timed]:
+    def _timed(
+        self, container: InputContainer, stream: av.VideoStream, origin: float | None = None
+    ) -> Iterator[TimedFrame]:
         frame_length = float(1 / (stream.guessed_rate or stream.average_rate or 25))
         max_gap = 10.0 if self._formats & BROADCAST_FORMATS else math.inf
         reordered, timed = bool(stream.codec_context.has_b_frames), None
@@ -212,7 +213,7 @@ class VideoReader:
         return np.ascontiguousarray(image, np.uint8)
 
 
-def _displayed_at(frames: Iterator[Timed], times: Iterable[float]) -> Iterator[tuple[float, Timed]]:
+def _displayed_at(frames: Iterator[TimedFrame], times: Iterable[float]) -> Iterator[tuple[float, TimedFrame]]:
     """Pair each of some increasing times with the last frame that starts at or before it."""
     shown = next(frames)
     upcoming = next(frames, None)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import torch
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Features
+from vidpara.errors import DataError
+from vidpara.records import Features
 
 if TYPE_CHECKING:
-    from vidpara.core.records import Image
+    from vidpara.records import Image
 
 VideoLike: TypeAlias = "Video | Features | str | os.PathLike[str] | np.ndarray | torch.Tensor"
 

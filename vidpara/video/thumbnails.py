@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vidpara.core.errors import DataError
-from vidpara.core.records import Image
+from vidpara.errors import DataError
+from vidpara.records import Image
 from vidpara.video.source import Video
 
 STEP = 0.5  # Seconds between thumbnails.

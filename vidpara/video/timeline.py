@@ -11,7 +11,7 @@ REORDER_DEPTH = 8  # AVI stamps frames in coding order, which is at most this ma
 RESTART_SECONDS = 1.0
 
 
-class Timed(NamedTuple):
+class TimedFrame(NamedTuple):
     """A decoded frame, and the seconds between which it is displayed."""
 
     start: float
@@ -21,7 +21,7 @@ class Timed(NamedTuple):
 
 def on_timeline(
     frames: Iterable[VideoFrame], frame_length: float, max_gap: float, reordered: bool, origin: float | None = None
-) -> Iterator[Timed]:
+) -> Iterator[TimedFrame]:
     """Time frames in seconds from the first one shown.
 
     Args:
@@ -36,9 +36,9 @@ def on_timeline(
     offset = None if origin is None else -origin
     latest = end = 0.0
 
-    def release() -> Timed:
+    def release() -> TimedFrame:
         (frame, length), start = waiting.popleft(), max(heapq.heappop(starts), 0.0)
-        return Timed(start, start + length, frame)
+        return TimedFrame(start, start + length, frame)
 
     for frame in frames:
         length = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else frame_length

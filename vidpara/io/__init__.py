@@ -1,1 +1,0 @@
-"""Reading and writing files: annotations, tables, subtitles, features, saved models and output folders."""

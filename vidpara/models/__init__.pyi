@@ -1,0 +1,9 @@
+from .base import VidparaModule as VidparaModule
+from .memory.module import MemoryParagraphCaptioner as MemoryParagraphCaptioner
+from .run_folder import RunFolder as RunFolder
+from .vlm.module import VLMParagraphCaptioner as VLMParagraphCaptioner
+from .vpcsum.esgn import ESGNScorer as ESGNScorer
+from .vpcsum.proposal_captioner.module import ProposalCaptioner as ProposalCaptioner
+from .vpcsum.proposal_net.module import ProposalNet as ProposalNet
+from .vpcsum.summarizer.module import CaptionSummarizer as CaptionSummarizer
+from .writer.module import ParagraphWriter as ParagraphWriter

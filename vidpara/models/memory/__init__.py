@@ -1,0 +1,1 @@
+"""Song et al.'s one-stage captioner with dynamic video memories."""

@@ -1,0 +1,1 @@
+"""The four trained stages of Liu and Wan's VPCSum."""

@@ -1,0 +1,1 @@
+"""VPCSum's second stage: captioning each segment."""

@@ -1,0 +1,1 @@
+"""VPCSum's first stage: proposing segments."""

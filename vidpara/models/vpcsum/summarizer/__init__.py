@@ -1,0 +1,1 @@
+"""VPCSum's last stage: choosing among the captions."""

@@ -1,0 +1,364 @@
+"""VPCSum's summarizer (Liu and Wan 2021): it selects the captions that belong in the paragraph."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, NamedTuple, overload
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vidpara.backbones import loading
+from vidpara.data import Batch, Example, ParagraphDataModule
+from vidpara.errors import DataError, SettingError, require_choice, require_positive, warn
+from vidpara.models.base import VidparaModule, inference, is_many
+from vidpara.models.optimization import warmup_then
+from vidpara.models.vpcsum.summarizer import features
+from vidpara.models.vpcsum.summarizer.labels import hard_labels, soft_labels
+from vidpara.models.vpcsum.summarizer.network import POSITION_SLACK, CaptionEncoder, SentenceScorer, describe_encoder
+from vidpara.records import Caption, Paragraph
+from vidpara.runtime import pad_rows
+from vidpara.selection.selection import Selection, time_order
+from vidpara.storage import hub
+from vidpara.text.inputs import Captions, as_captions, as_list, as_sentences
+from vidpara.text.tokens import split_sentences, words
+
+WINDOW_CAPTIONS = 128  # How many captions are scored together when each is read alone.
+WINDOWS_AT_ONCE = 8
+UNREADABLE_SHARE = 0.3  # A caption is unreadable if more of its letters than this are in scripts the encoder lacks.
+
+
+class _Window(NamedTuple):
+    """Some of one list's captions, in time order, with their positions in that list."""
+
+    owner: int
+    positions: list[int]
+    captions: list[Caption]
+
+
+class CaptionSummarizer(VidparaModule):
+    """Scores a video's candidate captions from their text, and selects a paragraph. The defaults are the paper's.
+
+    Args:
+        encoder: A transformers text encoder: its id on the Hugging Face hub, or its folder.
+        encoder_mode: A ``"frozen"`` encoder is loaded by name. A ``"fine_tuned"`` one starts from the published
+            weights and an ``"untrained"`` one from random weights, and both are saved with the model.
+        reads: Whether the encoder reads the captions ``"together"``, as one document, or each ``"alone"``.
+        max_tokens: The longest document. Longer input is scored in overlapping windows.
+        width: The width of the inter-sentence layers. By default it is the encoder's.
+        heads: Their number of attention heads.
+        layers: Their number.
+        feedforward: The width of their feed-forward blocks.
+        dropout: Their dropout rate.
+        times: Also give those layers each caption's position in time.
+        agreement: Also give them each caption's length and its similarity to the others.
+        time_dropout: The share of training videos shown without times, so that the model also works without them.
+            Set it to 1 if the training captions have no times, and the model will ignore any that it is given.
+        labels: ``"soft"`` labels (the paper's Eq. 2), or the usual greedy ``"hard"`` ones.
+        sentences: The most hard labels a video, and the length of the paragraphs that validation scores.
+            `for_data` sets it to the median of the training references.
+        selection: The arguments of the `Selection` that `summarize` uses by default.
+        keep_distinct: Never treat different events as repeats. This is the default for that key of `selection`.
+        cover_timeline: With a limit, prefer a paragraph that describes every part of the video. This too is
+            a default for `selection`.
+        skip_unreadable: Do not score captions in a script that the encoder does not know. They get the mean
+            score of the other captions.
+        learning_rate: The peak learning rate, reached after at most one epoch of warm-up.
+        schedule: How the learning rate falls after the warm-up.
+        encoder_width: The encoder's hidden size. `for_data` sets it.
+        encoder_config: The configuration of an encoder that is not frozen. `for_data` sets it.
+        vocabulary: The tokenizer of an encoder that is not frozen. `for_data` sets it.
+
+    Attributes:
+        selection: The `Selection` that `summarize` uses by default.
+
+    Example:
+        >>> summarizer = CaptionSummarizer.from_pretrained("summarizer-activitynet")  # doctest: +SKIP
+        >>> captions = ["A man walks in.", "A man enters.", "He sits down."]
+        >>> summarizer.summarize(captions, max_sentences=2).text  # doctest: +SKIP
+        'A man walks in. He sits down.'
+    """
+
+    presets: ClassVar[dict[str, dict[str, Any]]] = {
+        "paper": {},
+        "small": {
+            "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+            "encoder_mode": "frozen",
+            "reads": "alone",
+            "width": 128,
+            "heads": 4,
+            "feedforward": 256,
+            "times": True,
+            "agreement": True,
+            "selection": {"blocking": "content", "trust_times": True, "sentence_words": 11},
+            "keep_distinct": True,
+            "cover_timeline": True,
+            "skip_unreadable": True,
+            "learning_rate": 1e-3,
+            "schedule": "cosine",
+        },
+    }
+    default_epochs = 10
+    one_example_a_video = needs_candidates = True
+    needs_features = False
+
+    def __init__(
+        self,
+        *,
+        encoder: str = "google-bert/bert-base-uncased",
+        encoder_mode: Literal["fine_tuned", "frozen", "untrained"] = "fine_tuned",
+        reads: Literal["together", "alone"] = "together",
+        max_tokens: int = 1700,
+        width: int | None = None,
+        heads: int = 8,
+        layers: int = 2,
+        feedforward: int = 2048,
+        dropout: float = 0.1,
+        times: bool = False,
+        agreement: bool = False,
+        time_dropout: float = 0.25,
+        labels: Literal["soft", "hard"] = "soft",
+        sentences: int = 3,
+        selection: dict[str, Any] | None = None,
+        keep_distinct: bool = False,
+        cover_timeline: bool = False,
+        skip_unreadable: bool = False,
+        learning_rate: float = 1.9e-5,  # 6e-4 / √1001: the paper's base rate, after ActivityNet's one epoch.
+        schedule: Literal["inverse_sqrt", "cosine", "linear", "constant"] = "inverse_sqrt",
+        encoder_width: int | None = None,
+        encoder_config: dict[str, Any] | None = None,
+        vocabulary: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(logger=False)
+        require_choice("encoder_mode", encoder_mode, ["fine_tuned", "frozen", "untrained"])
+        require_choice("reads", reads, ["together", "alone"])
+        require_choice("labels", labels, ["soft", "hard"])
+        require_positive(max_tokens=max_tokens, sentences=sentences)
+        if encoder_width is None or (encoder_mode == "frozen") != (encoder_config is None):
+            raise SettingError(
+                "The encoder's description is missing. Build this module with for_data or from_pretrained."
+            )
+        if (width or encoder_width) % heads:
+            raise SettingError(f"{heads} heads do not divide a width of {width or encoder_width}. Change one of them.")
+        defaults: dict[str, Any] = {"keep_distinct": keep_distinct, "cover_timeline": cover_timeline}
+        self.selection = Selection(**defaults | (selection or {"blocking": "trigram", "max_sentences": sentences}))
+        self.encoder = CaptionEncoder(encoder, encoder_config, vocabulary)
+        extras = times * features.TIME_FEATURES + agreement * features.AGREEMENT_FEATURES
+        self.scorer = SentenceScorer(encoder_width, width, extras, heads, layers, feedforward, dropout)
+        self._labels: dict[str, list[float]] = {}
+
+    @classmethod
+    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
+        """Describe the encoder that `settings` name, and count the sentences in the references of `data`."""
+        name = hub.portable_name(str(settings["encoder"]))
+        config = loading.load("AutoConfig", name)
+        counts = [len(split_sentences(text)) for example in data.examples("train") for text in example.references]
+        found = {"encoder": name, "encoder_width": config.hidden_size, "sentences": statistics.median_low(counts)}
+        return found if settings["encoder_mode"] == "frozen" else found | describe_encoder(name, settings["max_tokens"])
+
+    def calibrate(self, data: ParagraphDataModule) -> None:
+        """Load the published weights of an encoder that will be fine-tuned. `data` is not used."""
+        self.hparams["encoder"] = self.encoder.name = hub.portable_name(str(self.settings.encoder))
+        if self.settings.encoder_mode == "fine_tuned":
+            self.encoder.load_pretrained()
+
+    def check_data(self, data: ParagraphDataModule) -> None:
+        """Raise a `DataError` if the candidates in `data` have no text that the encoder can read."""
+        super().check_data(data)
+        texts = [text for example in data.examples("train") for c in example.candidates if (text := c.sentence)]
+        if not texts:
+            raise DataError("The candidates have no text. Give captions, not bare proposals.")
+        if self.settings.skip_unreadable and 2 * sum(map(self._is_unreadable, texts)) > len(texts):
+            raise DataError(
+                f"{self.encoder.name} cannot read the script of most of the candidates. Choose another encoder, "
+                "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+            )
+        self._labels = {}
+
+    def score(self, captions: Captions) -> list[float]:
+        """Score how much each caption belongs in the paragraph.
+
+        Args:
+            captions: One video's strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``.
+
+        Returns:
+            A score from 0 to 1 for each caption. An empty caption scores 0.
+        """
+        return self._score([as_captions(captions)])[0]
+
+    def embed(self, captions: Captions) -> NDArray[np.float32] | None:
+        """Compute the sentence embeddings by which `selection` recognizes paraphrases.
+
+        Args:
+            captions: As for `score`.
+
+        Returns:
+            ``(captions, width)`` unit vectors, with a zero vector for a caption that has letters which the encoder
+            cannot read. None if there are no captions, or if the encoder is not a frozen one that reads each
+            caption alone: fine-tuned vectors no longer measure similarity of meaning.
+        """
+        texts = [caption.sentence for caption in as_captions(captions)]
+        if not texts or (self.settings.reads, self.settings.encoder_mode) != ("alone", "frozen"):
+            return None
+        vectors = np.zeros((len(texts), self.settings.encoder_width), np.float32)
+        if readable := [i for i, text in enumerate(texts) if not self.encoder.unreadable_share(text)]:
+            found = self.encoder.alone([texts[i] for i in readable], self._budget, self.device)
+            vectors[readable] = F.normalize(found).cpu().numpy()
+        return vectors
+
+    @overload
+    def summarize(self, captions: Captions, max_sentences: int | None = None, **selection: Any) -> Paragraph: ...
+    @overload
+    def summarize(
+        self, captions: list[list[Any]], max_sentences: int | None = None, **selection: Any
+    ) -> list[Paragraph]: ...
+    def summarize(
+        self, captions: Any, max_sentences: int | None = None, **selection: Any
+    ) -> Paragraph | list[Paragraph]:
+        """Select a paragraph from one video's captions, or one from each list in a list of lists.
+
+        Args:
+            captions: Strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``. Such dicts, as
+                Whisper returns them, are first joined into whole sentences.
+            max_sentences: The largest number of sentences. With no limit, only repeats are left out.
+            **selection: Other settings of `Selection`, such as ``max_words=50``, or ``blocking="trigram"`` for
+                the paper's rule.
+
+        Returns:
+            The paragraph, or a list of them. Its ``captions`` keep their text exactly, and its ``candidates`` are
+            all the captions with their scores.
+        """
+        captions = as_list(captions)
+        if not (captions and all(map(is_many, captions))):
+            return self.summarize([captions], max_sentences, **selection)[0]
+        choose = replace(self.selection, **selection)
+        choose = choose if max_sentences is None else replace(choose, max_sentences=max_sentences)
+        videos = [as_sentences(video) for video in captions]
+        scored = [
+            [
+                replace(c, index=index, score=score, text_score=score)
+                for index, (c, score) in enumerate(zip(*pair, strict=True))
+            ]
+            for pair in zip(videos, self._score(videos), strict=True)
+        ]
+        return [Paragraph(choose(candidates, self.embed(candidates)), candidates) for candidates in scored]
+
+    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
+        """Return the loss of the paper's Eq. 3 on `batch`, whose position in the epoch is `index`."""
+        return self.log_losses(batch, self.validation_loss(batch))
+
+    def validation_loss(self, batch: Batch) -> Tensor:
+        """Return the mean binary cross-entropy between the scores and the labels of the captions in `batch`."""
+        windows = self._windows([example.candidates for example in batch.examples])
+        labels = [[self._labels_of(batch.examples[w.owner])[i] for i in w.positions] for w in windows]
+        # A batch with no captions still needs a loss with a gradient: under DDP the other ranks wait for it.
+        logits, mask = self(windows or [_Window(0, [0], [Caption("-")])])
+        targets = pad_rows([torch.tensor(row) for row in labels or [[0.0]]])[0].to(logits)
+        losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+        return bool(windows) * (losses * mask).sum() / mask.sum()
+
+    def predict_step(self, batch: Batch, index: int = 0) -> list[Paragraph]:
+        """Select a paragraph for each video in `batch`, whose position in the split is `index`."""
+        videos = [list(example.candidates) for example in batch.examples]
+        paragraphs = self.summarize(videos, self.selection.max_sentences or self.settings.sentences)
+        return [replace(paragraph, video_id=e.id) for paragraph, e in zip(paragraphs, batch.examples, strict=True)]
+
+    def configure_optimizers(self) -> Any:
+        """Return Adam, with a warm-up and then `schedule`."""
+        schedule = warmup_then(self.settings.schedule, self.steps_per_epoch, self.total_steps)
+        return self.adam(self.settings.learning_rate, schedule, eps=1e-9)
+
+    def forward(self, windows: Sequence[_Window]) -> tuple[Tensor, Tensor]:
+        """Score `windows` of captions. Return ``(windows, captions)`` logits and their mask."""
+        texts = [[caption.sentence for caption in window.captions] for window in windows]
+        if self.settings.reads == "together":
+            vectors = self.encoder.together([self.encoder.tokenize(some, self._budget) for some in texts], self.device)
+        else:
+            flat = self.encoder.alone([text for some in texts for text in some], self._budget, self.device)
+            vectors = list(F.layer_norm(flat, flat.shape[1:]).split(list(map(len, texts))))
+        padded, mask = pad_rows(vectors)
+        extras = pad_rows([self._caption_features(window.captions) for window in windows])[0]
+        return self.scorer(padded.to(self.scorer.out.weight), extras.to(self.scorer.out.weight), mask), mask
+
+    @property
+    def _budget(self) -> int:
+        positions = getattr(self.encoder.config, "max_position_embeddings", self.settings.max_tokens + POSITION_SLACK)
+        return min(self.settings.max_tokens, positions - POSITION_SLACK)
+
+    def _is_unreadable(self, text: str) -> bool:
+        return self.encoder.unreadable_share(text) > UNREADABLE_SHARE
+
+    def _windows(self, lists: Sequence[Sequence[Caption]]) -> list[_Window]:
+        windows = []
+        for owner, captions in enumerate(lists):
+            order = [i for i in time_order(captions) if captions[i].sentence]
+            if self.settings.skip_unreadable:
+                order = [i for i in order if not self._is_unreadable(captions[i].text)]
+            if self.settings.reads == "together":
+                sizes = list(map(len, self.encoder.tokenize([captions[i].sentence for i in order], self._budget)))
+                runs = overlapping_windows(sizes, self._budget)
+            else:
+                runs = overlapping_windows([1] * len(order), WINDOW_CAPTIONS)
+            windows += [_Window(owner, [order[i] for i in run], [captions[order[i]] for i in run]) for run in runs]
+        return windows
+
+    def _caption_features(self, captions: Sequence[Caption]) -> Tensor:
+        columns = [np.zeros((len(captions), 0), np.float32)]
+        if self.settings.times:
+            dropout = self.settings.time_dropout
+            hidden = torch.rand(()) < dropout if self.training else dropout >= 1  # At 1, it has never seen times.
+            columns.append(features.time_features(captions, not hidden))
+        if self.settings.agreement:
+            columns.append(features.agreement_features(captions))
+        return torch.from_numpy(np.hstack(columns))
+
+    def _labels_of(self, example: Example) -> list[float]:
+        if example.id not in self._labels:
+            captions = [words(caption.text) for caption in example.candidates]
+            if self.settings.labels == "hard":
+                labels = hard_labels(captions, words(example.references[0]), self.settings.sentences)
+            else:
+                labels = soft_labels(captions, [words(s) for text in example.references for s in split_sentences(text)])
+            self._labels[example.id] = labels
+        return self._labels[example.id]
+
+    @inference
+    def _score(self, lists: Sequence[Sequence[Caption]]) -> list[list[float]]:
+        """Average each caption's score over the windows that it is in."""
+        if self.settings.encoder_mode == "frozen" and any(self._is_unreadable(c.text) for some in lists for c in some):
+            warn(
+                f"{self.encoder.name} cannot read the script of some captions, so it can neither rank them nor "
+                "recognize their paraphrases. Use the model summarizer-multilingual."
+            )
+        totals = [np.zeros((len(captions), 2)) for captions in lists]
+        windows = self._windows(lists)
+        for start in range(0, len(windows), WINDOWS_AT_ONCE):
+            some = windows[start : start + WINDOWS_AT_ONCE]
+            for window, scores in zip(some, self(some)[0].sigmoid().tolist(), strict=True):
+                totals[window.owner][window.positions] += [(score, 1) for score in scores[: len(window.positions)]]
+        return [_mean_scores(captions, *total.T) for captions, total in zip(lists, totals, strict=True)]
+
+
+def _mean_scores(captions: Sequence[Caption], sums: NDArray[np.float64], counts: NDArray[np.float64]) -> list[float]:
+    """Divide the sums by the counts. A caption that has text but was not scored gets the mean of the others."""
+    scores, scored = sums / counts.clip(1), counts > 0
+    scores[~scored & np.array([bool(caption.sentence) for caption in captions], bool)] = (
+        scores[scored].mean() if scored.any() else 0.5
+    )
+    return scores.tolist()
+
+
+def overlapping_windows(sizes: Sequence[int], budget: int) -> list[range]:
+    """Cover items of these sizes with runs of at most `budget`, each beginning half-way through the last."""
+    windows, start = [], 0
+    while start < len(sizes):
+        stop, used = start + 1, sizes[start]
+        while stop < len(sizes) and used + sizes[stop] <= budget:
+            stop, used = stop + 1, used + sizes[stop]
+        windows.append(range(start, stop))
+        start = stop if stop == len(sizes) else (start + stop + 1) // 2
+    return windows

@@ -1,0 +1,1 @@
+"""A sequence-to-sequence model that rewrites captions or a transcript."""

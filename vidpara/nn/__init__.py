@@ -1,1 +1,0 @@
-"""Networks in plain PyTorch: tensors in, tensors out. Masks are true where the data is real."""

@@ -1,0 +1,1 @@
+"""Users' tables, JSON and subtitles: from a file to timed captions."""

@@ -1,0 +1,256 @@
+"""Choosing a paragraph's sentences from scored candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vidpara.errors import SettingError, require_choice, require_positive, warn
+from vidpara.records import Caption
+from vidpara.selection import repeats
+from vidpara.selection.coverage import Coverage, spans_of, timeline_parts, widened
+from vidpara.selection.repeats import Statement
+from vidpara.selection.sets import best_set, redundancy
+from vidpara.text.tokens import words
+
+SET_POOL = 64  # The joint search considers this many of the best captions, beside the greedy choice.
+LARGEST_SET = 256  # The joint search is quadratic in the paragraph's length. A longer one keeps the greedy choice.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a paragraph is chosen: take the best caption, rule out those that would repeat it, and go on.
+
+    Attributes:
+        max_sentences: The largest number of sentences. With no limit, selection ends when every remaining
+            caption is ruled out.
+        blocking: What counts as a repeat. ``"trigram"`` is VPCSum's rule: three words in a row in common.
+            ``"content"`` ignores stop words, so that "A person is" blocks nothing, and also rules out
+            paraphrases. ``"none"`` allows even exact repeats.
+        paraphrase: For ``"content"``: a caption is a paraphrase when a chosen one has this share of its content words.
+        same_meaning: For ``"content"``, given sentence embeddings: the cosine at which a caption is a paraphrase.
+        one_of_each_action: For ``"content"``: also rule out a caption that opens with the same two content words as
+            a chosen one. "Standing in a room" then appears once, whatever follows it.
+        trust_times: With no limit, treat captions whose spans do not overlap as different events, such as a
+            recipe's steps. They are then repeats only if their words are identical.
+        max_overlap: Rule out a caption when chosen captions cover more than this share of its time span.
+        coverage: The weight of a bonus to a caption's score: its distance from the nearest chosen caption as a
+            share of the video (or of ten minutes, if that is longer), less the share of its span that is covered.
+        widen: Extend a chosen caption's span over the adjoining captions that repeat it, up to its neighbours.
+        sentence_words: With this and `max_sentences`, choose the sentences jointly: high scores, few shared
+            phrases, and about this many words for each sentence allowed (more if all the captions are long).
+            `max_overlap` and `coverage` then play no part.
+        max_words: The largest number of words. In scripts without spaces, each character counts as a word.
+        keep_distinct: For ``"content"``: never treat different events as repeats. A repeat then adds no
+            information, and has the same numbers, negations, directions and actors. Merely similar captions
+            are left out only when a limit leaves no room for them.
+        cover_timeline: With a limit and times, cut the timeline into as many parts as there are sentences
+            allowed, and prefer a paragraph that describes each part.
+
+    Example:
+        >>> captions = [Caption("The light turns on."), Caption("The light turns off."), Caption("A light turns on.")]
+        >>> [caption.text for caption in Selection(keep_distinct=True)(captions)]
+        ['The light turns on.', 'The light turns off.']
+    """
+
+    max_sentences: int | None = None
+    blocking: Literal["content", "trigram", "none"] = "content"
+    paraphrase: float = 0.75
+    same_meaning: float = 0.85
+    one_of_each_action: bool = False
+    trust_times: bool = False
+    max_overlap: float = 1.0
+    coverage: float = 0.0
+    widen: bool = False
+    sentence_words: float | None = None
+    max_words: int | None = None
+    keep_distinct: bool = False
+    cover_timeline: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("blocking", self.blocking, ["content", "trigram", "none"])
+        limits = {"max_sentences": self.max_sentences, "max_words": self.max_words}
+        require_positive(**limits, paraphrase=self.paraphrase, sentence_words=self.sentence_words)
+        for name, limit in limits.items():
+            if not isinstance(limit, int | None):
+                raise SettingError(f"{name} cannot be {limit}. Give a whole number.")
+
+    def __call__(self, candidates: Sequence[Caption], embeddings: NDArray[np.float32] | None = None) -> list[Caption]:
+        """Choose a paragraph's sentences.
+
+        Args:
+            candidates: Captions, ranked by their ``score``.
+            embeddings: ``(candidates, width)`` unit vectors, which reveal paraphrases that share few words.
+                A zero vector is similar to nothing.
+
+        Returns:
+            The chosen captions in time order, or in the given order if any of them has no start.
+        """
+        positions = [position for position, candidate in enumerate(candidates) if candidate.text.strip()]
+        if not positions:
+            return []
+        vectors = embeddings[positions] if embeddings is not None and self.blocking == "content" else None
+        paragraph = _Chooser(self, [candidates[position] for position in positions], vectors).choose()
+        if not paragraph:
+            warn(f"Every caption is longer than max_words={self.max_words}, so the paragraph is empty. Raise it.")
+        return [paragraph[position] for position in time_order(paragraph)]
+
+
+class _Chooser:
+    """One run of a `Selection`. Captions are named by their positions."""
+
+    def __init__(self, settings: Selection, captions: list[Caption], embeddings: NDArray[np.float32] | None) -> None:
+        self.settings, self.captions, self.embeddings = settings, captions, embeddings
+        self.tokens = [tuple(words(caption.text)) or (caption.text.strip(),) for caption in captions]
+        self.lengths = np.array(list(map(len, self.tokens)))
+        if settings.max_words:  # The limit must also hold for someone who counts by spaces.
+            self.lengths = np.maximum(self.lengths, [len(caption.text.split()) for caption in captions])
+        self.scores = np.nan_to_num([caption.score or 0.0 for caption in captions])
+        self.spans = spans_of(captions)
+        self.limited = bool(settings.max_sentences or settings.max_words)
+        self.strict = settings.keep_distinct and settings.blocking == "content"
+
+    def choose(self) -> list[Caption]:
+        settings = self.settings
+        chosen = self._distinct_if_they_fit() if self.strict else None
+        if chosen is None:
+            chosen = self._greedy([self.similar, self.same_event] if self.strict else [self.similar])
+            if settings.max_sentences and settings.sentence_words and 0 < len(chosen) <= LARGEST_SET:
+                chosen = self._jointly(chosen, settings.max_sentences, settings.sentence_words)
+        picks = self._widen(chosen) if settings.widen else {position: self.captions[position] for position in chosen}
+        return [picks[position] for position in sorted(picks)]
+
+    @cached_property
+    def similar(self) -> repeats.Repeats:
+        """The rule that `blocking` names."""
+        settings = self.settings
+        if settings.blocking != "content":
+            return repeats.by_trigram(self.tokens) if settings.blocking == "trigram" else repeats.never
+        texts = [caption.text for caption in self.captions]
+        rules = [repeats.by_content(texts, settings.paraphrase, settings.one_of_each_action)]
+        if self.embeddings is not None:
+            rules.append(repeats.by_meaning(self.embeddings, settings.same_meaning))
+        return repeats.identical_or(rules, self.tokens, self._trusted_spans)
+
+    @cached_property
+    def same_event(self) -> repeats.Repeats:
+        """The stricter rule of `keep_distinct`."""
+        statements = [Statement.of(caption.text) for caption in self.captions]
+        rule = repeats.by_event(statements, self.embeddings, self.settings.same_meaning)
+        wordings = zip(self.tokens, (statement.qualifiers for statement in statements), strict=True)
+        return repeats.identical_or([rule], wordings, self._trusted_spans)
+
+    @property
+    def _blocked(self) -> repeats.Repeats:
+        return self.same_event if self.strict else self.similar
+
+    @property
+    def _trusted_spans(self) -> NDArray[np.float64] | None:
+        return self.spans if self.settings.trust_times and not self.limited else None
+
+    @cached_property
+    def _parts(self) -> NDArray[np.int64] | None:
+        if not (self.settings.cover_timeline and self.limited):
+            return None
+        by_words = (self.settings.max_words or np.inf) / np.median(self.lengths)
+        count = min(self.settings.max_sentences or np.inf, by_words, len(self.captions))
+        return timeline_parts(self.captions, max(int(count), 1))
+
+    def _distinct_if_they_fit(self) -> list[int] | None:
+        """Choose everything but the repeats. Return None if that exceeds a limit."""
+        # The next step removes few captions, so there is no need to go on far beyond the limit.
+        give_up = 2 * min(self.settings.max_sentences or np.inf, self.settings.max_words or np.inf) + SET_POOL
+        chosen = self._greedy([self.same_event], stop_at=give_up)
+        if len(chosen) == give_up:
+            return None
+        # A caption is also a repeat if a lower-scored one says the same and more.
+        kept = np.isin(np.arange(len(self.captions)), chosen)
+        for position in reversed(chosen):
+            if kept[position]:
+                kept &= ~self.same_event(position, kept)
+                kept[position] = True
+        too_many = kept.sum() > (self.settings.max_sentences or np.inf)
+        too_long = self.lengths[kept].sum() > (self.settings.max_words or np.inf)
+        return None if too_many or too_long else [position for position in chosen if kept[position]]
+
+    def _greedy(self, rules: Sequence[repeats.Repeats], stop_at: float | None = None) -> list[int]:
+        """Take the best caption that no rule blocks. If there is none, ignore the first rule, and so on.
+
+        With `stop_at`, ignore the limits and the timeline, and stop at that many captions.
+        """
+        settings, coverage = self.settings, Coverage(self.spans)
+        most, words_left = (stop_at, None) if stop_at else (settings.max_sentences, settings.max_words)
+        parts = None if stop_at else self._parts
+        uncovered = np.ones(0 if parts is None else parts.max(), bool)
+        allowed = np.ones((len(rules), len(self.captions)), bool)  # Row i obeys the rules from the i-th on.
+        values, chosen = self.scores, list[int]()
+        while len(chosen) != most:
+            if words_left is not None:
+                allowed &= self.lengths <= words_left
+            options = next((row for row in allowed if row.any()), None)
+            if options is None:
+                break
+            if parts is not None:
+                counts = np.append(0, uncovered.cumsum())
+                covering = options & (counts[parts[:, 1]] > counts[parts[:, 0]])
+                options = covering if covering.any() else options
+            best = int(np.where(options, values, -np.inf).argmax())
+            chosen.append(best)
+
+            allowed[:, best] = False
+            for index, rule in enumerate(rules):
+                allowed[: index + 1] &= ~rule(best, allowed[index])
+            if words_left is not None:
+                words_left -= self.lengths[best]
+            if parts is not None:
+                uncovered[slice(*parts[best])] = False
+            if settings.coverage or settings.max_overlap < 1:
+                coverage.add(best)
+                allowed &= coverage.covered <= settings.max_overlap + 1e-9
+                values = self.scores + settings.coverage * coverage.bonus
+        return chosen
+
+    def _jointly(self, greedy: list[int], most: int, sentence_words: float) -> list[int]:
+        """Search for the best set among the best-scored captions and the `greedy` choice."""
+        pool = np.union1d(np.argsort(-self.scores, kind="stable")[:SET_POOL], greedy)
+        in_pool = np.isin(np.arange(len(self.captions)), pool)
+        shared = redundancy([self.tokens[i] for i in pool], None if self.embeddings is None else self.embeddings[pool])
+        blocked = np.array([self._blocked(position, in_pool)[pool] for position in pool])
+        shared[blocked | blocked.T] = np.inf
+        covers = None
+        if self._parts is not None:
+            numbers = np.arange(self._parts.max())
+            covers = (self._parts[pool, :1] <= numbers) & (numbers < self._parts[pool, 1:])
+        lengths, max_words = self.lengths[pool], self.settings.max_words
+        target = most * max(sentence_words, 0.8 * float(np.median(lengths)))  # Leave room for long captions.
+        members = best_set(
+            self.scores[pool], lengths, shared, most, min(target, max_words or target), max_words, covers
+        )
+        return pool[list(members)].tolist()
+
+    def _widen(self, chosen: list[int]) -> dict[int, Caption]:
+        timed, chosen_spans = ~np.isnan(self.spans[:, 0]), np.asfortranarray(self.spans[chosen])
+        picks = {position: self.captions[position] for position in chosen}
+        for rank, position in enumerate(chosen):
+            if timed[position]:
+                same = self.spans[self._blocked(position, timed)]
+                chosen_spans[rank] = start, end = widened(self.spans[position], same, chosen_spans)
+                picks[position] = replace(picks[position], start=start, end=end)
+        return picks
+
+
+def weighted(caption: Caption, visual_weight: float) -> Caption:
+    """Set a caption's score by VPCSum's Eq. 4. With neither a text nor a visual score, it keeps its proposal's."""
+    if caption.text_score is None and caption.visual_score is None:
+        return caption
+    return replace(caption, score=(caption.text_score or 0.0) + visual_weight * (caption.visual_score or 0.0))
+
+
+def time_order(captions: Sequence[Caption]) -> list[int]:
+    """Sort positions by start, then by end. If any caption has no start, keep the given order."""
+    if any(caption.start is None for caption in captions):
+        return list(range(len(captions)))
+    return sorted(range(len(captions)), key=lambda i: (captions[i].start, captions[i].end or 0.0))

@@ -1,0 +1,12 @@
+from .action_captioner import ActionCaptioner as ActionCaptioner
+from .agreement import CaptionAgreement as CaptionAgreement
+from .agreement import ImageTextAgreement as ImageTextAgreement
+from .baselines import LSA as LSA
+from .baselines import LexRank as LexRank
+from .baselines import TrueSegments as TrueSegments
+from .chat_writer import ChatWriter as ChatWriter
+from .narrator import Narrator as Narrator
+from .scenes import SceneProposer as SceneProposer
+from .scenes import WindowProposer as WindowProposer
+from .transcriber import SpeechTranscriber as SpeechTranscriber
+from .vlm_captioner import VLMCaptioner as VLMCaptioner

@@ -1,0 +1,83 @@
+"""Listing a job's input files, naming their results, and keeping the results from overwriting them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from vidpara.errors import DataError, SettingError
+from vidpara.paths import PathLike, no_videos_message
+from vidpara.storage.caching import digest
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """List a folder's files at any depth, sorted, that have one of these suffixes. Hidden ones are skipped."""
+    found, visited = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() not in visited)
+        found += [Path(parent, name) for name in files if name[0] != "."]
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
+
+
+def list_inputs(paths: Iterable[PathLike], *kinds: Collection[str]) -> list[Path]:
+    """Expand folders into their files, and drop duplicates.
+
+    Args:
+        paths: Files and folders.
+        *kinds: Sets of suffixes, in order of preference. A folder yields its files of the first kind that it has.
+    """
+    found: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        files = next(filter(None, (files_under(path, kind) for kind in kinds)), []) if path.is_dir() else [path]
+        if not files:
+            raise DataError(no_videos_message(path))
+        for file in files:
+            found.setdefault(file.parent.resolve() / file.name, file)
+    return list(found.values())
+
+
+def name_inputs(paths: Sequence[Path]) -> dict[str, Path]:
+    """Name each file by its stem. Files that share a stem get the part of their paths that differs."""
+    by_stem = defaultdict(list)
+    for path in paths:
+        by_stem[path.stem.casefold()].append(path)
+    names = {}
+    for same_stem in by_stem.values():
+        if len(same_stem) == 1:
+            names[same_stem[0]] = same_stem[0].stem
+            continue
+        root = os.path.commonpath([path.absolute().parent for path in same_stem])
+        names |= {path: "__".join(path.absolute().relative_to(root).parts) for path in same_stem}
+    named: dict[str, Path] = {}
+    taken = set()
+    for path in paths:
+        name = names[path] if names[path].casefold() not in taken else with_path_digest(names[path], path)
+        taken.add(name.casefold())
+        named[name] = path
+    return named
+
+
+def with_path_digest(name: str, path: Path) -> str:
+    """Make a result's name unique by appending a short hash of its input's path."""
+    return f"{name}-{digest(path.resolve())[:8]}"
+
+
+def check_not_input(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+    """Refuse to write to a file that the same command reads.
+
+    Args:
+        output: The file that is about to be written, if there is one.
+        inputs: The files and folders that the command reads. None is ignored. Every existing file in an input
+            folder counts as an input, and so does another path to the same file, such as a link.
+
+    Raises:
+        SettingError: If the output is one of the inputs.
+    """
+    if output is None or not Path(output).is_file():
+        return
+    output = Path(output)
+    locations = [output, *output.resolve().parents, *(output.parent.resolve() / output.name).parents]
+    for source in filter(None, inputs):
+        if Path(source).exists() and any(location.samefile(source) for location in locations):
+            raise SettingError(f"{output}: this is an input, and would be overwritten. Choose another output.")

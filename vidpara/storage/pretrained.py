@@ -1,0 +1,187 @@
+"""``save_pretrained`` and ``from_pretrained``, for everything that has a saved folder."""
+
+import dataclasses
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+from vidpara import zoo
+from vidpara.errors import ModelError, SettingError, StorageError, reason
+from vidpara.paths import PathLike
+from vidpara.runtime import is_main_process
+from vidpara.storage import hub
+from vidpara.storage.atomic import atomic_folder, write_text
+from vidpara.storage.config_checks import checking_config
+from vidpara.storage.saved_format import CONFIG, open_saved, read_saved_json, saved_files, write_config
+
+
+def locate(source: PathLike, revision: str | None = None) -> Path:
+    """Return the folder that a path, a zoo name or a hub id stands for, downloading it if needed."""
+    name = str(source)
+    path = Path(name).expanduser()
+    if (path / CONFIG).is_file():
+        folder = path
+    elif name in zoo.list_pretrained():
+        folder = zoo.folder(name)
+    elif not path.exists() and (isinstance(source, Path) or "/" not in name):
+        raise ModelError(
+            f"{name}: neither a folder nor a model in the zoo ({', '.join(zoo.list_pretrained())}). Check the name."
+        )
+    else:
+        return hub.download(name, revision)
+    if revision is not None:
+        raise SettingError(f"{name}: only a model on the Hugging Face hub has revisions. Leave out revision.")
+    return folder
+
+
+def is_saved_by_vidpara(source: PathLike) -> bool:
+    """Tell a zoo name, or a folder or hub repo that ``save_pretrained`` wrote, from another library's model."""
+    if str(source) in zoo.list_pretrained() or is_checkpoint(source):
+        return True
+    config = hub.config_file(str(source))
+    return config.is_file() and isinstance(saved := read_saved_json(config), dict) and "format_version" in saved
+
+
+def is_checkpoint(source: PathLike) -> bool:
+    """Tell whether a model's source is a Lightning checkpoint file."""
+    return Path(source).suffix == ".ckpt" and not Path(source).is_dir()
+
+
+def class_name(cls: type) -> str:
+    """Name a class as ``config.json`` does. vidpara's own go by their bare names, so their modules can move."""
+    is_ours = cls.__module__.startswith("vidpara.")
+    return cls.__name__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def vidpara_class(name: str) -> Any:
+    """Import one of vidpara's classes by name, or return None. A saved file can cause no other import."""
+    for package in map(import_module, zoo.CLASS_PACKAGES):
+        if name in package.__all__ and isinstance(cls := getattr(package, name), type) and issubclass(cls, Pretrained):
+            return cls
+    return None
+
+
+class Pretrained:
+    """Adds saving, loading and uploading to a class. A dataclass only needs to inherit from it."""
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Write everything that `from_pretrained` needs into a folder.
+
+        An earlier save in the folder is replaced, and stays intact if this one is interrupted. Other files
+        are never changed. In a distributed run the first rank writes, and the others do nothing.
+
+        Args:
+            folder: Where to save. It is created if needed.
+
+        Raises:
+            StorageError: If the folder cannot be written, or a file that vidpara did not write is in the way.
+        """
+        if not is_main_process():
+            return
+        with atomic_folder(Path(folder).expanduser(), saved_files) as staging:
+            settings = self._save(staging)
+            commits = {name: commit for name in self._backbones(settings) if (commit := hub.known_commit(name))}
+            write_config(staging, class_name(type(self)), settings, commits)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: PathLike | None = None,
+        *,
+        revision: str | None = None,
+        token: hub.Token = None,
+        cache_dir: PathLike | None = None,
+        **overrides: Any,
+    ) -> Self:
+        """Load what `save_pretrained` or `push_to_hub` wrote.
+
+        Args:
+            source: A folder, a zoo name or a Hugging Face repo id; for a module, also a ``.ckpt`` file.
+                By default, the zoo's entry for this class.
+            revision: The branch, tag or commit of a repo on the hub.
+            token: A Hugging Face access token, for the repo and for the backbones that it names. It is
+                never saved. By default, the one from ``hf auth login``.
+            cache_dir: Where the repo and its backbones are downloaded. By default, huggingface_hub's cache.
+            **overrides: Constructor arguments that replace the saved ones.
+
+        Returns:
+            The loaded object. A module is on the CPU, in eval mode.
+
+        Raises:
+            ModelError: If the source cannot be found, is damaged, or holds another class.
+        """
+        if (source := source or zoo.DEFAULTS.get(cls.__name__)) is None:
+            raise ModelError(f"The zoo has no {cls.__name__}. Give the folder of a trained one, or use for_data.")
+        with hub.access(token, cache_dir):
+            if is_checkpoint(source):
+                return cls._load_checkpoint(Path(source).expanduser(), overrides)
+            folder = locate(source, revision)
+            saved = open_saved(folder)
+            if saved.class_name.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
+                raise ModelError(
+                    f"{source}: holds a {saved.class_name}, not a {cls.__name__}. Load it with its own class."
+                )
+            for name in cls._backbones(saved.settings | overrides):
+                hub.register(name, saved.commits.get(name))
+            with checking_config(cls, folder, saved.settings, overridden=overrides):
+                return cls._load(folder, saved.settings, overrides)
+
+    def push_to_hub(
+        self, repo_id: str, description: str = "", *, private: bool = True, token: str | None = None
+    ) -> str:
+        """Upload the saved folder and a model card to the Hugging Face hub.
+
+        Args:
+            repo_id: The repo to create or update, as ``name`` or ``owner/name``.
+            description: Markdown for the model card. Say what data the model was trained on, and its licence.
+            private: Whether a newly created repo is private.
+            token: A Hugging Face access token with write permission. By default, the one from ``hf auth login``.
+
+        Returns:
+            The URL of the new commit.
+        """
+        from huggingface_hub import HfApi
+
+        with tempfile.TemporaryDirectory() as folder:
+            self.save_pretrained(folder)
+            write_text(Path(folder, "README.md"), _model_card(type(self), repo_id, description, Path(folder)))
+            try:
+                api = HfApi(token=token)
+                created = api.create_repo(repo_id, private=private, exist_ok=True)
+                return str(api.upload_folder(repo_id=created.repo_id, folder_path=folder))
+            except Exception as error:  # The client's errors share no base class with those of its transport.
+                raise StorageError(
+                    f"{repo_id}: the upload failed ({reason(error)}). Check the connection, and run `hf auth login`."
+                ) from None
+
+    def _save(self, folder: Path) -> dict[str, Any]:
+        """Write any further files, and return the settings for ``config.json``."""
+        assert dataclasses.is_dataclass(self)
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def _load(cls, folder: Path, settings: dict[str, Any], overrides: dict[str, Any]) -> Self:
+        """Build the object from a saved folder and the settings in its ``config.json``."""
+        return cls(**settings | overrides)
+
+    @classmethod
+    def _load_checkpoint(cls, path: Path, overrides: dict[str, Any]) -> Self:
+        raise ModelError(f"{path}: a {cls.__name__} has no checkpoints. Give a folder that save_pretrained wrote.")
+
+    @classmethod
+    def _backbones(cls, settings: dict[str, Any]) -> list[str]:
+        """List the hub models that an object with these settings may load. Override it to add a default one."""
+        return list(hub.names_in(settings))
+
+
+def _model_card(cls: type, repo_id: str, description: str, folder: Path) -> str:
+    package = "vidpara" if hasattr(import_module("vidpara"), cls.__name__) else cls.__module__
+    config = (folder / CONFIG).read_text(encoding="utf-8")
+    return (
+        f"---\nlibrary_name: vidpara\ntags: [video-captioning]\n---\n\n# {repo_id}\n\n"
+        f"{description or f'A {cls.__name__} for vidpara.'}\n\n"
+        f"```python\nfrom {package} import {cls.__name__}\n\n"
+        f"model = {cls.__name__}.from_pretrained({repo_id!r})\n```\n\n"
+        f"## Settings\n\n```json\n{config}```\n"
+    )

@@ -1,0 +1,77 @@
+"""Reading text and JSON as people save them."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from vidpara.errors import DataError, first_few, reason
+from vidpara.paths import PathLike
+
+MAX_BYTES = 2**30
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+class WrittenFloat(float):
+    """A JSON number that remembers its spelling, in case it is an id such as ``1e5`` or ``1.10``."""
+
+    __slots__ = ("spelling",)
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+
+def as_written(value: Any) -> str:
+    """Return a cell or a JSON value as text, with a number spelled as it was in the file."""
+    return value.spelling if isinstance(value, WrittenFloat) else str(value)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """Read a file of at most `MAX_BYTES`."""
+    try:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise DataError(f"{path}: the file is over the limit of 1 GiB. Split it into smaller files.")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise DataError(f"{path}: {reason(error).lower()}. Check the path.") from None
+
+
+def read_text(path: PathLike) -> str:
+    """Read a file that must hold some text. Every line ends in a plain newline."""
+    decoded = from_bytes(read_bytes(path), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    text = str(decoded).lstrip("\ufeff")
+    if decoded is None or "\0" in text:
+        raise DataError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    if not text.strip():
+        raise DataError(f"{path}: the file is empty. Check that it was saved or copied completely.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_lines(path: PathLike) -> list[str]:
+    """Read the lines that are not blank, without their outer spaces."""
+    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+
+
+def read_json(path: PathLike) -> Any:
+    """Read a user's JSON file, in any of `ENCODINGS`."""
+    return parse_json(read_text(path), str(path))
+
+
+def parse_json(text: str, where: str, **options: Any) -> Any:
+    """Parse JSON, refusing the repeated keys of which ``json`` would keep only the last."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(pairs)
+        if len(found) < len(pairs):
+            repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+            raise DataError(f"{where}: a key appears twice ({first_few(repeated)}). Keep one of each.")
+        return found
+
+    try:
+        return json.loads(text, object_pairs_hook=unique, **options)
+    except ValueError as error:
+        raise DataError(f"{where}: not valid JSON ({reason(error)}). Correct the file at that position.") from None
+    except RecursionError:
+        raise DataError(f"{where}: the JSON is nested too deeply. Check that it is the right file.") from None
