@@ -5,8 +5,9 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 import regex
+import sentencex
 
-from vidpara.records import CLOSERS, FULL_STOPS
+from vidpara.records import FULL_STOPS
 
 T = TypeVar("T", bound=Hashable)
 
@@ -20,7 +21,6 @@ _TOKEN = regex.compile(
     rf"(?V1){_LETTERS}(?:(?:['-]|(?<=\d)[.,/:](?=\d)){_LETTERS})*|[{_UNSPACED}]\p{{M}}*|[{FULL_STOPS}{COMMAS}]"
 )
 _NEEDLESS_SPACE = regex.compile(rf" (?=[{FULL_STOPS}{COMMAS}])|(?<=[{_UNSPACED}。！？，、]\p{{M}}*) (?=[{_UNSPACED}])")
-_SENTENCE_BREAK = regex.compile(rf"(?<=[{FULL_STOPS}][{regex.escape(CLOSERS)}]?)\s+|(?<=[。！？])")
 
 
 def tokenize(text: str) -> list[str]:
@@ -39,9 +39,9 @@ def detokenize(tokens: Sequence[str]) -> str:
     return text[:1].upper() + text[1:]
 
 
-def split_sentences(paragraph: str) -> list[str]:
-    """Split after each full stop, question mark or exclamation mark."""
-    return [sentence.strip() for sentence in _SENTENCE_BREAK.split(paragraph) if sentence.strip()]
+def split_sentences(paragraph: str, language: str = "en") -> list[str]:
+    """Split into sentences, but not at the abbreviations of a `language`, which is given by its ISO 639-1 code."""
+    return [sentence.strip() for sentence in sentencex.segment(language, paragraph) if sentence.strip()]
 
 
 def ngrams(tokens: Sequence[T], n: int) -> list[tuple[T, ...]]:
