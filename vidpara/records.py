@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import groupby
@@ -48,7 +49,9 @@ class Caption:
         score: What it was ranked by: ``text_score + visual_weight * visual_score``.
         text_score: The summarizer's score.
         visual_score: The visual scorer's score.
+        confidence: The estimated probability that it is true, if it was checked against the video.
         heard: Whether it is speech from the soundtrack, and not a description of the picture.
+        speaker: Who said it, if a transcript names them.
 
     Example:
         >>> caption = Caption("A dog barks", start=2.0, end=4.5)
@@ -64,7 +67,9 @@ class Caption:
     score: float | None = None
     text_score: float | None = None
     visual_score: float | None = None
+    confidence: float | None = None
     heard: bool = False
+    speaker: str | None = None
 
     @property
     def span(self) -> Segment | None:
@@ -81,6 +86,14 @@ class Caption:
 
     def __str__(self) -> str:
         return self.text
+
+
+class Section(NamedTuple):
+    """A titled part of a long video. Its sentences are those that start inside it."""
+
+    title: str
+    start: float
+    end: float
 
 
 class Attention(NamedTuple):
@@ -101,6 +114,7 @@ class Paragraph:
         video_id: The video's name in results, which is usually its file's stem.
         duration: When the video, or the part of it that was described, ends.
         speech: The whole transcript, if the pipeline had a transcriber.
+        sections: The parts of a long video, in order and with no gaps. A short video has none.
         source: The video file, if there was one. The HTML page takes its thumbnails from it.
         attention: Where the model looked for each word, if it records that.
 
@@ -115,6 +129,7 @@ class Paragraph:
     video_id: str | None = None
     duration: float | None = None
     speech: list[Caption] = field(default_factory=list, repr=False)
+    sections: list[Section] = field(default_factory=list, repr=False)
     source: Path | None = field(default=None, repr=False, compare=False)
     attention: Attention | None = field(default=None, repr=False, compare=False)
 
@@ -124,6 +139,14 @@ class Paragraph:
         runs = groupby((caption for caption in self.captions if caption.sentence), lambda caption: caption.heard)
         texts = ((heard, " ".join(caption.sentence for caption in run)) for heard, run in runs)
         return " ".join(f"[Speech: {text}]" if heard else text for heard, text in texts)
+
+    def by_section(self) -> list[tuple[Section, Paragraph]]:
+        """Pair each of the `sections` with a paragraph of its own sentences."""
+        parts: list[list[Caption]] = [[] for _ in self.sections]
+        boundaries = [section.start for section in self.sections[1:]]
+        for caption in self.captions if parts else []:
+            parts[bisect_right(boundaries, caption.start or 0.0)].append(caption)
+        return [(section, Paragraph(part)) for section, part in zip(self.sections, parts, strict=True)]
 
     def __str__(self) -> str:
         return self.text

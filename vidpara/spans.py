@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from vidpara.records import Caption, Paragraph, Segment
+from vidpara.records import Caption, Paragraph, Section, Segment
 
 
 def covered_share(segment: Segment, others: Iterable[Segment]) -> float:
@@ -38,6 +38,7 @@ def shifted(paragraph: Paragraph, seconds: float) -> Paragraph:
         captions=move(paragraph.captions),
         candidates=move(paragraph.candidates),
         speech=move(paragraph.speech),
+        sections=[Section(title, start + seconds, end + seconds) for title, start, end in paragraph.sections],
         duration=later(paragraph.duration),
         attention=attention and attention._replace(times=attention.times + seconds),
     )
