@@ -1,8 +1,14 @@
 """What vidpara raises and warns about. A message is one line: the file, the cause, the remedy."""
 
+import functools
+import inspect
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class VidparaError(Exception):
@@ -61,3 +67,22 @@ def require_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not (isinstance(value, int | float) and 0 < value < float("inf")):
             raise SettingError(f"{name} cannot be {value!r}. Give a number above zero.")
+
+
+def require_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse any `given` option that `owner`, such as a method, does not know."""
+    if unknown := [name for name in given if name not in known]:
+        real = f"It has: {', '.join(known)}" if known else "It takes none"
+        raise SettingError(f"{owner} has no option {first_few(unknown)}. {real}.")
+
+
+def known_options(function: Callable[P, R]) -> Callable[P, R]:
+    """Make an unknown keyword a `SettingError` that lists the real ones. `function` must not take ``**kwargs``."""
+    names = [name for name in inspect.signature(function).parameters if name not in ("self", "cls")]
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        require_known(function.__qualname__.removesuffix(".__init__"), kwargs, names)
+        return function(*args, **kwargs)
+
+    return checked
