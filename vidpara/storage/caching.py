@@ -1,15 +1,42 @@
-"""Cache keys, and the location of vidpara's cache."""
+"""Cache keys that follow content, never a path or a date, and the location of vidpara's cache."""
 
+import functools
 import hashlib
 import json
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+_KEY_LENGTH = 16
+_SMALL_BYTES = 2**18  # Hashing this much costs no more than looking up the answer.
+_CLOCK_TICK_SECONDS = 2.0  # On the coarsest file systems, two writes this close get the same times.
 
 
 def digest(*values: Any) -> str:
     """Hash JSON values into a short cache key."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:_KEY_LENGTH]
+
+
+def file_fingerprint(path: Path) -> str:
+    """Hash all of a file's bytes. A large file is read only once: its hash is cached until it is written to again."""
+    status = path.stat()
+    if status.st_size <= _SMALL_BYTES or time.time() - status.st_ctime < _CLOCK_TICK_SECONDS:
+        return _hash_file(path)
+    # Unlike the modification time, the change time cannot be set back, so no write goes unnoticed.
+    return _cached_hash(path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def folder_fingerprint(folder: Path) -> str:
+    """Hash the relative names and the bytes of a model folder's files, except hidden ones and Markdown."""
+    files = {}
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        for file in (Path(parent, name) for name in names):
+            if file.is_file() and not file.name.startswith(".") and file.suffix != ".md":
+                files[file.relative_to(folder).as_posix()] = file_fingerprint(file)
+    return digest(files)
 
 
 def file_stamp(path: Path) -> str:
@@ -23,3 +50,21 @@ def cache_folder(*parts: str) -> Path:
     """Return a path in vidpara's cache: ``$VIDPARA_CACHE``, or ``vidpara`` in the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("VIDPARA_CACHE") or user_cache / "vidpara", *parts)
+
+
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_KEY_LENGTH]
+
+
+@functools.lru_cache(maxsize=2**16)
+def _cached_hash(path: Path, *status: int) -> str:
+    entry = cache_folder("fingerprints", digest(path, status))
+    with suppress(OSError, UnicodeDecodeError):
+        if len(known := entry.read_text(encoding="ascii")) == _KEY_LENGTH:  # A half-written entry is shorter.
+            return known
+    fingerprint = _hash_file(path)
+    with suppress(OSError):  # Without a cache, the next process only reads the file again.
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        entry.write_text(fingerprint, encoding="ascii")
+    return fingerprint

@@ -1,11 +1,44 @@
-"""The constructor arguments that the modules had in vidpara 0.1.0.
+"""Every migration of what earlier releases stored.
 
-That release identified runs by a digest of all of a module's arguments. Its folders can only be
-recognised if the arguments added since are left out of the digest.
+To add, drop or change a saved setting, give its class an entry in `ADDED`, `REMOVED` or `REWRITES`.
 """
 
+import hashlib
 import inspect
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from vidpara.storage.caching import digest
+
+Settings: TypeAlias = dict[str, Any]
+
+# By class: settings that an earlier release lacked, with the value that behaves as it did. A setting whose
+# default behaves so needs no entry.
+ADDED: dict[str, Settings] = {
+    "VLMCaptioner": {"one_actor": True},
+}
+# By class: settings that an earlier release saved, and that no longer mean anything.
+REMOVED: dict[str, set[str]] = {}
+# By class: any other change. The function is given the settings of every save, new ones too.
+REWRITES: dict[str, Callable[[Settings], Settings]] = {}
+
+
+def upgrade_settings(cls: type, saved: Mapping[str, Any]) -> Settings:
+    """Turn the constructor arguments that any release saved for `cls`, or for a base of it, into today's."""
+    bases = [base for base in cls.__mro__ if base.__module__.startswith("vidpara.")]
+    parameters = inspect.signature(cls).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        accepted = {*parameters, *(name for base in bases for name in inspect.signature(base).parameters)}
+    else:
+        accepted = set(parameters)
+    settings = dict(saved)
+    for name in (base.__name__ for base in bases):
+        settings = REWRITES.get(name, dict)(settings)
+        settings = {key: value for key, value in ADDED.get(name, {}).items() if key in accepted} | settings
+        settings = {key: value for key, value in settings.items() if key not in REMOVED.get(name, set()) - accepted}
+    return settings
+
 
 SETTINGS_0_1_0 = {
     "MemoryParagraphCaptioner": """features vocabulary max_clips max_words min_count width heads encoder_layers
@@ -49,3 +82,10 @@ def changed_added_settings(module: Any) -> dict[str, Any]:
 
 def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value  # A saved tuple comes back from JSON as a list.
+
+
+def earlier_stamp(path: Path) -> str:
+    """Identify a file as 0.1.0 and 0.2.0 did: by its size, its modification time and its first 64 KiB."""
+    status = path.stat()
+    with path.open("rb") as file:
+        return digest(status.st_size, status.st_mtime_ns, hashlib.sha256(file.read(2**16)).hexdigest())
