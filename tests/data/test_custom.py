@@ -27,8 +27,6 @@ EXPECTED = [
 VARIANTS = {
     "clean.csv": CLEAN.encode(),
     "bom_crlf.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "utf16.csv": CLEAN.encode("utf-16"),
-    "windows.csv": CLEAN.encode("cp1252"),
     "title_and_blanks.csv": ("My captions, final\n\n" + CLEAN.replace("\n", "\n,,,\n")).encode(),
     "german.csv": "Video;Caption;Start (s);End (s)\n007;She leaves;90;95\n007;Zoé sits, then reads.;1,5;83,5\n1e5;A dog barks.;0;2".encode(),
     "clock.tsv": "END\tSTART\tTEXT\tID\n00:01:23,500\t0:01.5\tZoé sits, then reads.\t007\n1:35\t1:30\tShe leaves\t007\n2\t0\tA dog barks.\t1e5".encode(),

@@ -20,7 +20,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_every_layout_reads_on_either_side(layout, encoding, tmp_path):
     path = tmp_path / "file.json"
     path.write_text(json.dumps(LAYOUTS[layout], indent=1), encoding, newline="\r\n")

@@ -1,4 +1,4 @@
-"""The ``--columns`` flag of the commands that read tables of captions."""
+"""The flags that say how to read a file: ``--columns`` and ``--encoding``."""
 
 from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any
@@ -16,6 +16,11 @@ def add_columns(parser: ArgumentParser) -> None:
         metavar="FIELD=NAME",
         help=f"a table's own column names, such as video=Film sentence='What happens'; fields: {', '.join(NAMES)}",
     )
+
+
+def add_encoding(parser: ArgumentParser, files: str = "the text files that are read") -> None:
+    """Add ``--encoding``. `files` tells the help which files it applies to."""
+    parser.add_argument("--encoding", metavar="NAME", help=f"of {files}, such as utf-16 or cp1252 (UTF-8)")
 
 
 class _AddColumns(Action):

@@ -39,7 +39,7 @@ def source_name(source: CaptionSource) -> str:
 
 
 def read_entries(
-    source: CaptionSource, columns: Mapping[str, str] | None = None, *, strict: bool = True
+    source: CaptionSource, columns: Mapping[str, str] | None = None, *, strict: bool = True, encoding: str | None = None
 ) -> dict[str, VideoCaptions]:
     """Read each video's captions, in any of the formats that ``docs/your-data.md`` lists.
 
@@ -50,6 +50,7 @@ def read_entries(
             ``duration``, ``fps`` and ``frames``.
         strict: Whether a table that lacks one of `columns` is refused. Otherwise it is read by the usual names,
             with a warning, so that one mapping can serve several files.
+        encoding: That of the text files, if it is not UTF-8.
 
     Returns:
         An entry for each video id, in the source's order.
@@ -67,27 +68,35 @@ def read_entries(
     if not isinstance(source, str | os.PathLike):
         return parse_document(as_document(source), source_name(source), "video", known)
     path = Path(source).expanduser()
-    return _read_folder(path, known) if path.is_dir() else _read_file(path, known)
+    return _read_folder(path, known, encoding) if path.is_dir() else _read_file(path, known, encoding)
 
 
-def read_predictions(source: CaptionSource, columns: Mapping[str, str] | None = None) -> dict[str, Text]:
+def read_predictions(
+    source: CaptionSource, columns: Mapping[str, str] | None = None, *, encoding: str | None = None
+) -> dict[str, Text]:
     """Read one paragraph for each video. A list of strings is its sentences. The arguments are `read_entries`'s."""
-    return {video: entry.prediction for video, entry in read_entries(source, columns, strict=False).items()}
+    entries = read_entries(source, columns, strict=False, encoding=encoding)
+    return {video: entry.prediction for video, entry in entries.items()}
 
 
-def read_references(sources: Iterable[CaptionSource], columns: Mapping[str, str] | None = None) -> dict[str, list[str]]:
+def read_references(
+    sources: Iterable[CaptionSource], columns: Mapping[str, str] | None = None, *, encoding: str | None = None
+) -> dict[str, list[str]]:
     """Read each video's reference paragraphs from several sources. Each string of a list is a whole paragraph."""
-    gathered = gather_references(sources, columns)
+    gathered = gather_references(sources, columns, encoding=encoding)
     return {video: [text for entry in entries for text in entry.paragraphs] for video, entries in gathered.items()}
 
 
 def gather_references(
-    sources: Iterable[CaptionSource], columns: Mapping[str, str] | None = None
+    sources: Iterable[CaptionSource], columns: Mapping[str, str] | None = None, *, encoding: str | None = None
 ) -> dict[str, list[VideoCaptions]]:
     """Return each video's entry from every source that has one. Ids are spelled as in the first of those."""
     gathered: dict[str, list[VideoCaptions]] = {}
     for source in sources:
-        name, entries = source_name(source), match_ids(read_entries(source, columns, strict=False), gathered)
+        name, entries = (
+            source_name(source),
+            match_ids(read_entries(source, columns, strict=False, encoding=encoding), gathered),
+        )
         if bare := [video for video, entry in entries.items() if not entry.paragraphs and video not in gathered]:
             raise DataError(f"{name}: there is no text for {first_few(bare)}. Add some, or remove those ids.")
         if unclear := [video for video, entry in entries.items() if entry.unclear]:
@@ -100,16 +109,16 @@ def gather_references(
     return gathered
 
 
-def _read_file(path: Path, columns: Columns) -> dict[str, VideoCaptions]:
+def _read_file(path: Path, columns: Columns, encoding: str | None) -> dict[str, VideoCaptions]:
     name, stem, suffix = str(path), path.stem, path.suffix.lower()
     if suffix in {".csv", ".tsv", *EXCEL_SUFFIXES}:
-        return group_by_video(read_table(path, columns), name, stem, columns)
+        return group_by_video(read_table(path, columns, encoding), name, stem, columns)
     if suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES:
         raise DataError(f"{path}: a video or its features, not captions. Describe it with 'vidpara caption' first.")
     unread = DataError(f"{path}: captions are not read from {suffix} files. Save them as CSV, .xlsx, JSON or SRT.")
     if suffix in _UNREAD_SUFFIXES - {".xml"}:
         raise unread
-    text = read_text(path)
+    text = read_text(path, encoding)
     if suffix in _JSON_SUFFIXES or _OPENS_LIKE_JSON.match(text):
         return _parse_json(text, path, columns)
     if suffix in SUBTITLE_SUFFIXES or looks_like_subtitles(text):
@@ -131,7 +140,7 @@ def _parse_json(text: str, path: Path, columns: Columns) -> dict[str, VideoCapti
     return parse_records(records, str(path), path.stem, columns)
 
 
-def _read_folder(folder: Path, columns: Columns) -> dict[str, VideoCaptions]:
+def _read_folder(folder: Path, columns: Columns, encoding: str | None) -> dict[str, VideoCaptions]:
     entries: dict[str, VideoCaptions] = {}
     empty = []
     for file in next(filter(None, (files_under(folder, suffixes) for suffixes in _FOLDER_KINDS)), []):
@@ -139,7 +148,7 @@ def _read_folder(folder: Path, columns: Columns) -> dict[str, VideoCaptions]:
             found = {file.stem: VideoCaptions([], sentences=True)}
             empty.append(file.name)
         else:
-            found = _read_file(file, columns)
+            found = _read_file(file, columns, encoding)
         if repeated := [video for video in found if video in entries]:
             raise DataError(f"{file}: another file there describes {first_few(repeated)} too. Keep one of them.")
         entries |= found

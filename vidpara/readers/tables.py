@@ -20,10 +20,10 @@ SEPARATORS = ",;\t|"
 Grid = Iterator[tuple[str, Sequence[Any]]]  # The rows that are not blank, each with its place for messages.
 
 
-def read_table(path: PathLike, columns: Columns) -> list[Record]:
+def read_table(path: PathLike, columns: Columns, encoding: str | None = None) -> list[Record]:
     """Read the rows below the header that are not blank. Ids stay as they are written: ``007`` is not 7."""
     if Path(path).suffix.lower() not in EXCEL_SUFFIXES:
-        return parse_table(read_text(path), str(path), columns)
+        return parse_table(read_text(path, encoding), str(path), columns)
     sheets = read_sheets(path)
     tables = [title for title, rows in sheets.items() if any(columns.is_header(r) for _, r in rows[:HEADER_WITHIN])]
     if len(tables) > 1:

@@ -1,17 +1,15 @@
 """Reading text and JSON as people save them."""
 
+import io
 import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
-from vidpara.errors import DataError, first_few, reason
+from vidpara.errors import DataError, SettingError, first_few, reason
 from vidpara.paths import PathLike
 
 MAX_BYTES = 2**30
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 class WrittenFloat(float):
@@ -38,25 +36,33 @@ def read_bytes(path: PathLike) -> bytes:
         raise DataError(f"{path}: {reason(error).lower()}. Check the path.") from None
 
 
-def read_text(path: PathLike) -> str:
-    """Read a file that must hold some text. Every line ends in a plain newline."""
-    decoded = from_bytes(read_bytes(path), cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    text = str(decoded).lstrip("\ufeff")
-    if decoded is None or "\0" in text:
-        raise DataError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if not text.strip():
+def read_text(path: PathLike, encoding: str | None = None, *, allow_empty: bool = False) -> str:
+    """Read a text file, as UTF-8 unless an `encoding` is given. Every line ends in a plain newline."""
+    not_text = DataError(
+        f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: --encoding utf-16 for "
+        "'Unicode' files, --encoding cp1252 for Western European Windows, and so on (in Python, encoding=)."
+    )
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding or "utf-8").read().lstrip("\ufeff")
+    except UnicodeError:
+        raise not_text from None
+    except LookupError:
+        raise SettingError(f"There is no text encoding {encoding!r}. Give one such as utf-16 or cp1252.") from None
+    if "\0" in text:
+        raise not_text
+    if not (allow_empty or text.strip()):
         raise DataError(f"{path}: the file is empty. Check that it was saved or copied completely.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
-def read_lines(path: PathLike) -> list[str]:
+def read_lines(path: PathLike, encoding: str | None = None) -> list[str]:
     """Read the lines that are not blank, without their outer spaces."""
-    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    return [line.strip() for line in read_text(path, encoding).split("\n") if line.strip()]
 
 
-def read_json(path: PathLike) -> Any:
-    """Read a user's JSON file, in any of `ENCODINGS`."""
-    return parse_json(read_text(path), str(path))
+def read_json(path: PathLike, encoding: str | None = None) -> Any:
+    """Read a user's JSON file."""
+    return parse_json(read_text(path, encoding), str(path))
 
 
 def parse_json(text: str, where: str, **options: Any) -> Any:
