@@ -186,6 +186,15 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
         """Read and check the data, and extract features if a Trainer's model needs them. `stage` is ignored."""
         _ = self._features if self.trainer and self._needs_features else self._loaded
 
+    def serve(self, *, features: bool = True, each_reference: bool = True) -> None:
+        """Choose what the loaders yield, until the next `setup`.
+
+        Args:
+            features: Whether batches hold features. If not, none are extracted.
+            each_reference: Whether an epoch has an example for each reference paragraph, or one for each video.
+        """
+        self._serves_features, self._serves_each_reference = features, each_reference
+
     def train_dataloader(self) -> DataLoader[Batch]:
         """Return shuffled batches in which each reference paragraph is one example, with that paragraph first."""
         examples = [

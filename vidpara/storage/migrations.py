@@ -6,6 +6,7 @@ To add, drop or change a saved setting, give its class an entry in `ADDED`, `REM
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -89,3 +90,12 @@ def earlier_stamp(path: Path) -> str:
     status = path.stat()
     with path.open("rb") as file:
         return digest(status.st_size, status.st_mtime_ns, hashlib.sha256(file.read(2**16)).hexdigest())
+
+
+def pop_reranker_texts(state: dict[str, Any], prefix: str) -> tuple[Any, list[list[list[int]]]] | None:
+    """Take from `state` what 0.2.0's reranker held for each training video: coefficients, and paragraphs as ids."""
+    if prefix + "tokens" not in state:
+        return None
+    tokens, lengths, counts = (iter(state.pop(prefix + name).tolist()) for name in ("tokens", "lengths", "counts"))
+    paragraphs = (list(islice(tokens, length)) for length in lengths)
+    return state.pop(prefix + "coefficients"), [list(islice(paragraphs, count)) for count in counts]
