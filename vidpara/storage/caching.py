@@ -5,9 +5,13 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
 
 _KEY_LENGTH = 16
 _SMALL_BYTES = 2**18  # Hashing this much costs no more than looking up the answer.
@@ -22,10 +26,9 @@ def digest(*values: Any) -> str:
 def file_fingerprint(path: Path) -> str:
     """Hash all of a file's bytes. A large file is read only once: its hash is cached until it is written to again."""
     status = path.stat()
-    if status.st_size <= _SMALL_BYTES or time.time() - status.st_ctime < _CLOCK_TICK_SECONDS:
+    if status.st_size <= _SMALL_BYTES or _is_fresh(status):
         return _hash_file(path)
-    # Unlike the modification time, the change time cannot be set back, so no write goes unnoticed.
-    return _cached_hash(path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _cached_hash(path, file_version(path))
 
 
 def folder_fingerprint(folder: Path) -> str:
@@ -37,6 +40,28 @@ def folder_fingerprint(folder: Path) -> str:
             if file.is_file() and not file.name.startswith(".") and file.suffix != ".md":
                 files[file.relative_to(folder).as_posix()] = file_fingerprint(file)
     return digest(files)
+
+
+def file_version(path: Path) -> str:
+    """Return a key that changes whenever a file is written to, without reading it. A copy has another key.
+
+    It is for caches that can be filled again by reading the file once.
+    """
+    status = path.stat()
+    if _is_fresh(status):
+        return _hash_file(path)
+    # Unlike the modification time, the change time cannot be set back, so no write goes unnoticed.
+    return digest(path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def tensors_fingerprint(tensors: Iterable["torch.Tensor"]) -> str:
+    """Hash the bytes of some tensors, in order."""
+    import torch
+
+    content = hashlib.sha256()
+    for tensor in tensors:
+        content.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return content.hexdigest()
 
 
 def file_stamp(path: Path) -> str:
@@ -52,14 +77,18 @@ def cache_folder(*parts: str) -> Path:
     return Path(os.environ.get("VIDPARA_CACHE") or user_cache / "vidpara", *parts)
 
 
+def _is_fresh(status: os.stat_result) -> bool:
+    return abs(time.time() - status.st_ctime) < _CLOCK_TICK_SECONDS
+
+
 def _hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_KEY_LENGTH]
 
 
 @functools.lru_cache(maxsize=2**16)
-def _cached_hash(path: Path, *status: int) -> str:
-    entry = cache_folder("fingerprints", digest(path, status))
+def _cached_hash(path: Path, version: str) -> str:
+    entry = cache_folder("fingerprints", version)
     with suppress(OSError, UnicodeDecodeError):
         if len(known := entry.read_text(encoding="ascii")) == _KEY_LENGTH:  # A half-written entry is shorter.
             return known
