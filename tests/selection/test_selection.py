@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from vidpara import Caption, Selection, VidparaError
 from vidpara.records import Segment
-from vidpara.selection.sets import best_set
+from vidpara.selection.selection import best_set
 from vidpara.spans import covered_share
 from vidpara.text.tokens import ngrams, words
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vidpara.cli import flags
-from vidpara.cli.columns import add_columns
+from vidpara.cli.columns import add_columns, add_encoding
 from vidpara.cli.output import Output
 from vidpara.errors import DataError
 from vidpara.progress import track
@@ -26,12 +26,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--max-words", type=flags.count, metavar="N", help="the most words in a paragraph")
     parser.add_argument("--blocking", choices=["content", "trigram", "none"], help="what counts as a repeat")
     add_columns(parser)
+    add_encoding(parser)
     flags.add_device(parser)
 
 
 def run(options: Namespace) -> int:
     source = Path(options.captions)
-    entries = read_entries(source, options.columns)
+    entries = read_entries(source, options.columns, encoding=options.encoding)
     output = Output(options, [source], len(entries), ids=entries)
     summarize = _load_model(options)
     with output.collecting() as add:

@@ -1,4 +1,4 @@
-"""The forms in which the summarizer and the writer take captions."""
+"""The forms in which the summarizer and the writer take text."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,43 +6,42 @@ from numbers import Real
 from typing import Any
 
 from vidpara.errors import DataError
-from vidpara.records import FULL_STOPS, Caption
+from vidpara.records import Caption
 from vidpara.text.fragments import join_fragments
 
 MAX_CAPTIONS = 20_000
 
 Captions = Sequence[str | Caption | Mapping[str, Any]]
+Document = Captions | str | Mapping[str, Any]
 
 
 def as_captions(items: Captions) -> list[Caption]:
-    """Convert one video's strings, `Caption` objects or dicts to captions, one for one.
+    """Convert strings, `Caption` objects or dicts to captions, one for one, with their text exactly as given.
 
-    A dict has ``text`` (or ``sentence``), and may have ``start`` and ``end`` as Whisper's segments do, or a
-    ``timestamp`` pair as the chunks of transformers' speech recognition do.
+    A dict has ``text`` (or ``sentence``). It may have ``start`` and ``end`` or a ``timestamp`` pair, ``heard``
+    and ``speaker``.
     """
-    listed = as_list(items)
-    if len(listed) > MAX_CAPTIONS:
-        raise DataError(f"{len(listed):,} captions are over the limit of {MAX_CAPTIONS:,}. Summarize them in parts.")
-    return list(map(_as_caption, listed))
-
-
-def as_sentences(items: Captions) -> list[Caption]:
-    """Convert as `as_captions` does, but join speech recognition segments into whole sentences.
-
-    Such segments are dicts with a ``text``, of which at least one has a full stop.
-    """
-    listed = as_list(items)
-    captions = as_captions(listed)
-    segments = all(isinstance(item, Mapping) and "text" in item for item in listed)
-    punctuated = any(caption.text.endswith(tuple(FULL_STOPS)) for caption in captions)
-    return join_fragments(captions) if segments and punctuated else captions
-
-
-def as_list(items: Any) -> list[Any]:
-    """List an iterable. Refuse a string or a dict, whose characters or keys are not captions."""
-    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):  # Characters and keys are no captions.
         raise _not_captions(items)
-    return list(items)
+    return _within_limit(list(map(_as_caption, items)))
+
+
+def as_sentences(document: Document) -> list[Caption]:
+    """Convert a document to its sentences.
+
+    A speech recognizer's whole result, which is a dict with ``segments`` (Whisper) or ``chunks`` (transformers),
+    is regrouped as whole sentences. A list is converted by `as_captions`, and so is left as it is.
+    """
+    match document:
+        case {"segments": segments} | {"chunks": segments}:
+            return join_fragments(as_captions(segments))
+    return as_captions(document)  # type: ignore[arg-type]  # It refuses any other dict.
+
+
+def _within_limit(captions: list[Caption]) -> list[Caption]:
+    if len(captions) > MAX_CAPTIONS:
+        raise DataError(f"{len(captions):,} sentences are over the limit of {MAX_CAPTIONS:,}. Summarize them in parts.")
+    return captions
 
 
 def _as_caption(item: object) -> Caption:
@@ -52,7 +51,9 @@ def _as_caption(item: object) -> Caption:
         case str():
             return Caption(item)
         case {"text": str(text), **fields} | {"sentence": str(text), **fields}:
-            return Caption(text.strip(), **_times(text, fields))
+            heard, speaker = fields.get("heard") in (True,), fields.get("speaker")  # A DataFrame's blank is NaN.
+            name = str(speaker) if isinstance(speaker, str | int) else None
+            return Caption(text, **_times(text, fields), heard=heard, speaker=name)
     raise _not_captions(item)
 
 

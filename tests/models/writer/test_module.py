@@ -51,7 +51,7 @@ def test_it_learns_to_leave_out_the_noise_and_keeps_the_times(decoding, writer, 
 
 def test_speech_is_merged_in_time_order_and_stays_marked(writer):
     seen = [Caption(world.NOISE[0], start=2, end=9), Caption(world.NOISE[1], start=4, end=6)]
-    heard = [{"text": " A dog runs", "start": 0, "end": 2}, {"text": "up a hill.", "start": 2, "end": 5}]
+    heard = {"segments": [{"text": " A dog runs", "start": 0, "end": 2}, {"text": "up a hill.", "start": 2, "end": 5}]}
     written = writer.write([Caption(SOUP, start=5, end=9), *seen], heard)
     assert written == [Caption(DOG, start=0, end=5, heard=True), Caption(SOUP, start=5, end=9)]
     assert writer.write([]) == writer.write([" "]) == []

@@ -99,7 +99,7 @@ class ParagraphWriter(VidparaModule):
         require_positive(max_output_tokens=max_output_tokens, beams=beams, temperature=temperature)
         require_positive(samples=samples or None, block_ngrams=block_ngrams or None)
         self.hparams.update(model=hub.portable_name(str(model)), summarizer=_portable(str(summarizer)))
-        self.seq2seq = Seq2Seq(self.settings.model, dropout)
+        self.seq2seq = Seq2Seq(self.hparams.model, dropout)
         if rank:
             add_adapter(self.seq2seq.network, rank, gradient_checkpointing=gradient_checkpointing)
         self._instruction = self.seq2seq.tokenize([instruction])[0]
@@ -111,15 +111,15 @@ class ParagraphWriter(VidparaModule):
         self._training_inputs: dict[str, list[int]] = {}
 
     @classmethod
-    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return ``lowercase`` for the training split of `data`. It does not depend on the other `settings`."""
+    def settings_from(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Return ``lowercase`` for the training split of `data`. It does not depend on the other `hparams`."""
         texts = [caption.text for example in data.examples("train") for caption in example.candidates]
         return {"lowercase": sum(text[:1].islower() for text in texts) > 0.9 * len(texts)}
 
     def check_data(self, data: ParagraphDataModule) -> None:
         """Refuse `data` if it has no input text, and warn of references that are too long to learn whole."""
         super().check_data(data)
-        examples, limit = data.examples("train"), self.settings.max_output_tokens
+        examples, limit = data.examples("train"), self.hparams.max_output_tokens
         if not any(caption.text.strip() for example in examples for caption in example.candidates):
             raise DataError("The candidates have no text. Give captions or a transcript, not bare proposals.")
         if long := [e.id for e in examples if max(map(len, self.seq2seq.tokenize(e.references))) >= limit]:
@@ -131,13 +131,13 @@ class ParagraphWriter(VidparaModule):
 
     def saved_weights(self) -> dict[str, Tensor]:
         """Return the adapter's weights, or all of them if the whole model is trained."""
-        return adapter_weights(self) if self.settings.rank else super().saved_weights()
+        return adapter_weights(self) if self.hparams.rank else super().saved_weights()
 
     @property
     def summarizer(self) -> CaptionSummarizer:
         """The summarizer that shortens long input. It is loaded on first use."""
         if not self._summarizers:
-            self._summarizers.append(CaptionSummarizer.from_pretrained(self.settings.summarizer))
+            self._summarizers.append(CaptionSummarizer.from_pretrained(self.hparams.summarizer))
         return self._summarizers[0].to(self.device)
 
     def write(self, captions: Captions, speech: Captions = ()) -> list[Caption]:
@@ -159,16 +159,16 @@ class ParagraphWriter(VidparaModule):
         heard = [replace(caption, heard=True) for caption in as_sentences(speech)]
         return self._write([as_sentences(captions) + heard])[0]
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the cross-entropy of the first references of `batch`, whose position in the epoch is `index`."""
-        return self.log_losses(batch, self._losses_of(batch.examples, self.settings.label_smoothing).mean())
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the cross-entropy of the first references of `batch`, whose position in the epoch is `batch_idx`."""
+        return self.log_losses(batch, self._losses_of(batch.examples, self.hparams.label_smoothing).mean())
 
     def validation_loss(self, batch: Batch) -> Tensor:
         """Return the cross-entropy a token of each video in `batch`."""
         return self._losses_of(batch.examples, 0.0)
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[Paragraph]:
-        """Write a paragraph for each video in `batch`, whose position in the split is `index`."""
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[Paragraph]:
+        """Write a paragraph for each video in `batch`, whose position in the split is `batch_idx`."""
         written = self._write([example.candidates for example in batch.examples])
         return [
             Paragraph(captions, list(example.candidates), video_id=example.id)
@@ -177,7 +177,7 @@ class ParagraphWriter(VidparaModule):
 
     def configure_optimizers(self) -> Any:
         """Return Adam, with a warm-up and a linear decay."""
-        return self.adam(self.settings.learning_rate, warmup_then("linear", self.steps_per_epoch, self.total_steps))
+        return self.adam(self.hparams.learning_rate, warmup_then("linear", self.steps_per_epoch, self.total_steps))
 
     def _losses_of(self, examples: Sequence[Example], label_smoothing: float) -> Tensor:
         for example in examples:
@@ -186,7 +186,7 @@ class ParagraphWriter(VidparaModule):
         sources = [self._training_inputs[example.id] for example in examples]
         targets = self.seq2seq.tokenize([example.references[0] for example in examples])
         losses = self.seq2seq.loss(
-            sources, [row[: self.settings.max_output_tokens - 1] for row in targets], label_smoothing
+            sources, [row[: self.hparams.max_output_tokens - 1] for row in targets], label_smoothing
         )
         # A video with no input would teach the model to invent.
         return losses * losses.new_tensor([len(source) > len(self._instruction) for source in sources])
@@ -197,7 +197,7 @@ class ParagraphWriter(VidparaModule):
         prompts = [self._prompt(sentences) for sentences in inputs if sentences]
         names = "beams", "samples", "temperature", "block_ngrams", "copy_bonus"
         options = {name: self.hparams[name] for name in names}
-        drafts = iter(self.seq2seq.generate(prompts, self.settings.max_output_tokens, **options) if prompts else [])
+        drafts = iter(self.seq2seq.generate(prompts, self.hparams.max_output_tokens, **options) if prompts else [])
         return [
             with_source_times(self._finish(next(drafts)), [s.caption for s in sentences]) if sentences else []
             for sentences in inputs
@@ -208,7 +208,7 @@ class ParagraphWriter(VidparaModule):
         draft = drafts[consensus([draft.text for draft in drafts])]
         sentences = split_sentences(draft.text)
         if not draft.finished:
-            warn(f"A paragraph stopped at max_output_tokens={self.settings.max_output_tokens}. Raise it to get more.")
+            warn(f"A paragraph stopped at max_output_tokens={self.hparams.max_output_tokens}. Raise it to get more.")
             sentences = sentences[:-1] or sentences
         return list(dict.fromkeys(text[:1].upper() + text[1:] for text in sentences if words(text)))
 
@@ -221,13 +221,13 @@ class ParagraphWriter(VidparaModule):
         tokens = [token for sentence in sentences for token in sentence.tokens]
         if tokens.count(self.seq2seq.tokenizer.unk_token_id) > 0.2 * len(tokens):
             raise DataError(
-                f"{self.settings.model} cannot read text such as {sentences[0].caption.text[:30]!r}. Train a writer "
+                f"{self.hparams.model} cannot read text such as {sentences[0].caption.text[:30]!r}. Train a writer "
                 "on a model that knows its language, such as google/mt5-small, or use summarizer-multilingual."
             )
         if len(tokens) <= self._budget:
             return sentences
         warn(
-            f"An input is longer than max_input_tokens={self.settings.max_input_tokens}, so the writer reads only the "
+            f"An input is longer than max_input_tokens={self.hparams.max_input_tokens}, so the writer reads only the "
             "sentences that its summarizer scores highest."
         )
         scores = self.summarizer.score([sentence.caption for sentence in sentences])
@@ -242,7 +242,7 @@ class ParagraphWriter(VidparaModule):
         """Tokenize a caption. Split a long one into its sentences, and a long sentence into halves."""
         if not (text := caption.sentence):
             return
-        (tokens,) = self.seq2seq.tokenize([text.lower() if self.settings.lowercase else text])
+        (tokens,) = self.seq2seq.tokenize([text.lower() if self.hparams.lowercase else text])
         if len(tokens) > min(LONGEST_SENTENCE, self._budget) and len(parts := _split(text)) > 1:
             for piece in divide_span(caption, parts):
                 yield from self._pieces(piece)
@@ -251,13 +251,13 @@ class ParagraphWriter(VidparaModule):
 
     def _identifying_settings(self) -> dict[str, Any]:
         """Identify a summarizer in a folder by its contents, since each save has its own copy."""
-        if not Path(self.settings.summarizer).is_absolute():
+        if not Path(self.hparams.summarizer).is_absolute():
             return super()._identifying_settings()
         return super()._identifying_settings() | {"summarizer": self.summarizer.fingerprint()}
 
     def _save(self, folder: Path) -> dict[str, Any]:
-        if Path(self.settings.summarizer).is_absolute():
-            shutil.copytree(self.settings.summarizer, folder / SUMMARIZER_FOLDER)
+        if Path(self.hparams.summarizer).is_absolute():
+            shutil.copytree(self.hparams.summarizer, folder / SUMMARIZER_FOLDER)
             return super()._save(folder) | {"summarizer": SUMMARIZER_FOLDER}
         return super()._save(folder)
 

@@ -139,9 +139,36 @@ def test_the_command_joins_cues_reads_columns_and_overwrites_nothing(summarizer,
     assert run("summarize", tmp_path / "table.csv", *flags, *columns)[1] == "A dog runs.\n"
 
 
-def test_whispers_segments_are_joined_and_other_dicts_are_not(summarizer):
+def test_dicts_come_back_exactly_as_given(summarizer):
+    given = [
+        {"text": " He presses the [Start] button.", "start": 0, "end": 2},
+        {"text": "a dog runs", "start": 2, "end": 3, "heard": True, "speaker": "Ana"},
+        {"sentence": "the cook stirs hot soup. It boils.", "timestamp": (3, 4)},
+    ]
+    assert [(c.text, c.start, c.heard, c.speaker) for c in summarizer.summarize(given, 3).captions] == [
+        (" He presses the [Start] button.", 0, False, None),
+        ("a dog runs", 2, True, "Ana"),
+        ("the cook stirs hot soup. It boils.", 3, False, None),
+    ]
+
+
+def test_an_unknown_option_lists_the_real_ones(summarizer):
+    with pytest.raises(VidparaError, match=r"no option max_length\. It has: max_sentences, blocking"):
+        summarizer.summarize(["A dog."], max_length=3)
+
+
+def test_forward_takes_lists_of_captions(summarizer):
+    documents = [list(map(Caption, world.SENTENCES)), [Caption(world.NOISE[0])]]
+    logits, mask = summarizer.eval()(documents)
+    expected = [score for captions in documents for score in summarizer.score(captions)]
+    assert logits.sigmoid()[mask].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_recognizers_whole_result_is_joined_into_sentences(summarizer):
     segments = [{"id": 0, "text": " A dog runs", "start": 0, "end": 2}, {"text": " up a hill.", "timestamp": (2, 3)}]
-    assert [(c.text, c.start, c.end) for c in summarizer.summarize(segments).captions] == [(world.SENTENCES[1], 0, 3)]
+    for key in ("segments", "chunks"):
+        paragraph = summarizer.summarize({"text": " A dog runs up a hill.", key: segments})
+        assert [(c.text, c.start, c.end) for c in paragraph.captions] == [(world.SENTENCES[1], 0, 3)]
     steps = [{"text": "stir soup", "start": 0, "end": 2}, {"text": "open a door", "start": 2, "end": 3}]
     assert summarizer.summarize(steps).text == "stir soup. open a door."
     for times in ({"start": "0:01"}, {"start": 2, "end": 1}, {"end": float("nan")}, {"timestamp": [1]}):

@@ -1,8 +1,8 @@
 """VPCSum's summarizer (Liu and Wan 2021): it selects the captions that belong in the paragraph."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple, overload
 
 import numpy as np
@@ -13,21 +13,28 @@ from torch import Tensor
 
 from vidpara.backbones import loading
 from vidpara.data import Batch, Example, ParagraphDataModule
-from vidpara.errors import DataError, SettingError, require_choice, require_positive, warn
+from vidpara.errors import DataError, SettingError, require_choice, require_known, require_positive, warn
 from vidpara.models.base import VidparaModule, inference, is_many
 from vidpara.models.optimization import warmup_then
 from vidpara.models.vpcsum.summarizer import features
 from vidpara.models.vpcsum.summarizer.labels import hard_labels, soft_labels
-from vidpara.models.vpcsum.summarizer.network import POSITION_SLACK, CaptionEncoder, SentenceScorer, describe_encoder
+from vidpara.models.vpcsum.summarizer.network import (
+    POSITION_SLACK,
+    CaptionEncoder,
+    SentenceScorer,
+    batches_by_length,
+    describe_encoder,
+)
 from vidpara.records import Caption, Paragraph
-from vidpara.runtime import pad_rows
+from vidpara.runtime import PRECISIONS, Runtime, pad_rows
 from vidpara.selection.selection import Selection, time_order
 from vidpara.storage import hub
-from vidpara.text.inputs import Captions, as_captions, as_list, as_sentences
+from vidpara.text.inputs import Captions, Document, as_captions, as_sentences
 from vidpara.text.tokens import split_sentences, words
 
 WINDOW_CAPTIONS = 128  # How many captions are scored together when each is read alone.
-WINDOWS_AT_ONCE = 8
+# How many captions one pass takes, with padding. Those that are read alone are batched again for the encoder.
+CAPTIONS_AT_ONCE = {"alone": 8192, "together": 128}
 UNREADABLE_SHARE = 0.3  # A caption is unreadable if more of its letters than this are in scripts the encoder lacks.
 
 
@@ -152,18 +159,18 @@ class CaptionSummarizer(VidparaModule):
         self._labels: dict[str, list[float]] = {}
 
     @classmethod
-    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
-        """Describe the encoder that `settings` name, and count the sentences in the references of `data`."""
-        name = hub.portable_name(str(settings["encoder"]))
+    def settings_from(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Describe the encoder that `hparams` name, and count the sentences in the references of `data`."""
+        name = hub.portable_name(str(hparams["encoder"]))
         config = loading.load("AutoConfig", name)
         counts = [len(split_sentences(text)) for example in data.examples("train") for text in example.references]
         found = {"encoder": name, "encoder_width": config.hidden_size, "sentences": statistics.median_low(counts)}
-        return found if settings["encoder_mode"] == "frozen" else found | describe_encoder(name, settings["max_tokens"])
+        return found if hparams["encoder_mode"] == "frozen" else found | describe_encoder(name, hparams["max_tokens"])
 
     def calibrate(self, data: ParagraphDataModule) -> None:
         """Load the published weights of an encoder that will be fine-tuned. `data` is not used."""
-        self.hparams["encoder"] = self.encoder.name = hub.portable_name(str(self.settings.encoder))
-        if self.settings.encoder_mode == "fine_tuned":
+        self.hparams["encoder"] = self.encoder.name = hub.portable_name(str(self.hparams.encoder))
+        if self.hparams.encoder_mode == "fine_tuned":
             self.encoder.load_pretrained()
 
     def check_data(self, data: ParagraphDataModule) -> None:
@@ -172,12 +179,17 @@ class CaptionSummarizer(VidparaModule):
         texts = [text for example in data.examples("train") for c in example.candidates if (text := c.sentence)]
         if not texts:
             raise DataError("The candidates have no text. Give captions, not bare proposals.")
-        if self.settings.skip_unreadable and 2 * sum(map(self._is_unreadable, texts)) > len(texts):
+        if self.hparams.skip_unreadable and 2 * sum(map(self._is_unreadable, texts)) > len(texts):
             raise DataError(
                 f"{self.encoder.name} cannot read the script of most of the candidates. Choose another encoder, "
                 "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
             )
         self._labels = {}
+
+    def place(self, runtime: Runtime) -> None:
+        """Move to the device of `runtime`, in eval mode, and run a frozen encoder in its precision."""
+        self.encoder.precision = next(name for name, dtype in PRECISIONS.items() if dtype == runtime.dtype)
+        self.to(runtime.device).eval()
 
     def score(self, captions: Captions) -> list[float]:
         """Score how much each caption belongs in the paragraph.
@@ -202,16 +214,16 @@ class CaptionSummarizer(VidparaModule):
             caption alone: fine-tuned vectors no longer measure similarity of meaning.
         """
         texts = [caption.sentence for caption in as_captions(captions)]
-        if not texts or (self.settings.reads, self.settings.encoder_mode) != ("alone", "frozen"):
+        if not texts or (self.hparams.reads, self.hparams.encoder_mode) != ("alone", "frozen"):
             return None
-        vectors = np.zeros((len(texts), self.settings.encoder_width), np.float32)
+        vectors = np.zeros((len(texts), self.hparams.encoder_width), np.float32)
         if readable := [i for i, text in enumerate(texts) if not self.encoder.unreadable_share(text)]:
             found = self.encoder.alone([texts[i] for i in readable], self._budget, self.device)
             vectors[readable] = F.normalize(found).cpu().numpy()
         return vectors
 
     @overload
-    def summarize(self, captions: Captions, max_sentences: int | None = None, **selection: Any) -> Paragraph: ...
+    def summarize(self, captions: Document, max_sentences: int | None = None, **selection: Any) -> Paragraph: ...
     @overload
     def summarize(
         self, captions: list[list[Any]], max_sentences: int | None = None, **selection: Any
@@ -222,8 +234,8 @@ class CaptionSummarizer(VidparaModule):
         """Select a paragraph from one video's captions, or one from each list in a list of lists.
 
         Args:
-            captions: Strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``. Such dicts, as
-                Whisper returns them, are first joined into whole sentences.
+            captions: Strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``. Or the whole
+                result of a speech recognizer, whose ``segments`` or ``chunks`` are joined into sentences.
             max_sentences: The largest number of sentences. With no limit, only repeats are left out.
             **selection: Other settings of `Selection`, such as ``max_words=50``, or ``blocking="trigram"`` for
                 the paper's rule.
@@ -232,9 +244,10 @@ class CaptionSummarizer(VidparaModule):
             The paragraph, or a list of them. Its ``captions`` keep their text exactly, and its ``candidates`` are
             all the captions with their scores.
         """
-        captions = as_list(captions)
-        if not (captions and all(map(is_many, captions))):
-            return self.summarize([captions], max_sentences, **selection)[0]
+        require_known("CaptionSummarizer.summarize", selection, [field.name for field in fields(Selection)])
+        captions = list(captions) if isinstance(captions, Iterator) else captions
+        if not (is_many(captions) and captions and all(map(is_many, captions))):
+            return self.summarize([as_sentences(captions)], max_sentences, **selection)[0]
         choose = replace(self.selection, **selection)
         choose = choose if max_sentences is None else replace(choose, max_sentences=max_sentences)
         videos = [as_sentences(video) for video in captions]
@@ -247,8 +260,8 @@ class CaptionSummarizer(VidparaModule):
         ]
         return [Paragraph(choose(candidates, self.embed(candidates)), candidates) for candidates in scored]
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the loss of the paper's Eq. 3 on `batch`, whose position in the epoch is `index`."""
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the loss of the paper's Eq. 3 on `batch`, whose position in the epoch is `batch_idx`."""
         return self.log_losses(batch, self.validation_loss(batch))
 
     def validation_loss(self, batch: Batch) -> Tensor:
@@ -256,38 +269,45 @@ class CaptionSummarizer(VidparaModule):
         windows = self._windows([example.candidates for example in batch.examples])
         labels = [[self._labels_of(batch.examples[w.owner])[i] for i in w.positions] for w in windows]
         # A batch with no captions still needs a loss with a gradient: under DDP the other ranks wait for it.
-        logits, mask = self(windows or [_Window(0, [0], [Caption("-")])])
+        logits, mask = self([window.captions for window in windows] or [[Caption("-")]])
         targets = pad_rows([torch.tensor(row) for row in labels or [[0.0]]])[0].to(logits)
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         return bool(windows) * (losses * mask).sum() / mask.sum()
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[Paragraph]:
-        """Select a paragraph for each video in `batch`, whose position in the split is `index`."""
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[Paragraph]:
+        """Select a paragraph for each video in `batch`, whose position in the split is `batch_idx`."""
         videos = [list(example.candidates) for example in batch.examples]
-        paragraphs = self.summarize(videos, self.selection.max_sentences or self.settings.sentences)
+        paragraphs = self.summarize(videos, self.selection.max_sentences or self.hparams.sentences)
         return [replace(paragraph, video_id=e.id) for paragraph, e in zip(paragraphs, batch.examples, strict=True)]
 
     def configure_optimizers(self) -> Any:
         """Return Adam, with a warm-up and then `schedule`."""
-        schedule = warmup_then(self.settings.schedule, self.steps_per_epoch, self.total_steps)
-        return self.adam(self.settings.learning_rate, schedule, eps=1e-9)
+        schedule = warmup_then(self.hparams.schedule, self.steps_per_epoch, self.total_steps)
+        return self.adam(self.hparams.learning_rate, schedule, eps=1e-9)
 
-    def forward(self, windows: Sequence[_Window]) -> tuple[Tensor, Tensor]:
-        """Score `windows` of captions. Return ``(windows, captions)`` logits and their mask."""
-        texts = [[caption.sentence for caption in window.captions] for window in windows]
-        if self.settings.reads == "together":
+    def forward(self, documents: Sequence[Sequence[Caption]]) -> tuple[Tensor, Tensor]:
+        """Compute the logits of the paper's Eq. 1.
+
+        Args:
+            documents: Lists of captions in time order. Each is read whole, where `score` cuts a long one into windows.
+
+        Returns:
+            ``(documents, captions)`` logits, and a mask that is true at real captions.
+        """
+        texts = [[caption.sentence for caption in captions] for captions in documents]
+        if self.hparams.reads == "together":
             vectors = self.encoder.together([self.encoder.tokenize(some, self._budget) for some in texts], self.device)
         else:
             flat = self.encoder.alone([text for some in texts for text in some], self._budget, self.device)
             vectors = list(F.layer_norm(flat, flat.shape[1:]).split(list(map(len, texts))))
         padded, mask = pad_rows(vectors)
-        extras = pad_rows([self._caption_features(window.captions) for window in windows])[0]
+        extras = pad_rows([self._caption_features(captions) for captions in documents])[0]
         return self.scorer(padded.to(self.scorer.out.weight), extras.to(self.scorer.out.weight), mask), mask
 
     @property
     def _budget(self) -> int:
-        positions = getattr(self.encoder.config, "max_position_embeddings", self.settings.max_tokens + POSITION_SLACK)
-        return min(self.settings.max_tokens, positions - POSITION_SLACK)
+        positions = getattr(self.encoder.config, "max_position_embeddings", self.hparams.max_tokens + POSITION_SLACK)
+        return min(self.hparams.max_tokens, positions - POSITION_SLACK)
 
     def _is_unreadable(self, text: str) -> bool:
         return self.encoder.unreadable_share(text) > UNREADABLE_SHARE
@@ -296,9 +316,9 @@ class CaptionSummarizer(VidparaModule):
         windows = []
         for owner, captions in enumerate(lists):
             order = [i for i in time_order(captions) if captions[i].sentence]
-            if self.settings.skip_unreadable:
+            if self.hparams.skip_unreadable:
                 order = [i for i in order if not self._is_unreadable(captions[i].text)]
-            if self.settings.reads == "together":
+            if self.hparams.reads == "together":
                 sizes = list(map(len, self.encoder.tokenize([captions[i].sentence for i in order], self._budget)))
                 runs = overlapping_windows(sizes, self._budget)
             else:
@@ -308,19 +328,19 @@ class CaptionSummarizer(VidparaModule):
 
     def _caption_features(self, captions: Sequence[Caption]) -> Tensor:
         columns = [np.zeros((len(captions), 0), np.float32)]
-        if self.settings.times:
-            dropout = self.settings.time_dropout
+        if self.hparams.times:
+            dropout = self.hparams.time_dropout
             hidden = torch.rand(()) < dropout if self.training else dropout >= 1  # At 1, it has never seen times.
             columns.append(features.time_features(captions, not hidden))
-        if self.settings.agreement:
+        if self.hparams.agreement:
             columns.append(features.agreement_features(captions))
         return torch.from_numpy(np.hstack(columns))
 
     def _labels_of(self, example: Example) -> list[float]:
         if example.id not in self._labels:
             captions = [words(caption.text) for caption in example.candidates]
-            if self.settings.labels == "hard":
-                labels = hard_labels(captions, words(example.references[0]), self.settings.sentences)
+            if self.hparams.labels == "hard":
+                labels = hard_labels(captions, words(example.references[0]), self.hparams.sentences)
             else:
                 labels = soft_labels(captions, [words(s) for text in example.references for s in split_sentences(text)])
             self._labels[example.id] = labels
@@ -329,16 +349,17 @@ class CaptionSummarizer(VidparaModule):
     @inference
     def _score(self, lists: Sequence[Sequence[Caption]]) -> list[list[float]]:
         """Average each caption's score over the windows that it is in."""
-        if self.settings.encoder_mode == "frozen" and any(self._is_unreadable(c.text) for some in lists for c in some):
+        if self.hparams.encoder_mode == "frozen" and any(self._is_unreadable(c.text) for some in lists for c in some):
             warn(
                 f"{self.encoder.name} cannot read the script of some captions, so it can neither rank them nor "
                 "recognize their paraphrases. Use the model summarizer-multilingual."
             )
         totals = [np.zeros((len(captions), 2)) for captions in lists]
         windows = self._windows(lists)
-        for start in range(0, len(windows), WINDOWS_AT_ONCE):
-            some = windows[start : start + WINDOWS_AT_ONCE]
-            for window, scores in zip(some, self(some)[0].sigmoid().tolist(), strict=True):
+        for batch in batches_by_length([len(w.captions) for w in windows], CAPTIONS_AT_ONCE[self.hparams.reads]):
+            some = [windows[i] for i in batch]
+            logits, _ = self([window.captions for window in some])
+            for window, scores in zip(some, logits.sigmoid().tolist(), strict=True):
                 totals[window.owner][window.positions] += [(score, 1) for score in scores[: len(window.positions)]]
         return [_mean_scores(captions, *total.T) for captions, total in zip(lists, totals, strict=True)]
 

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -18,6 +18,7 @@ from vidpara.runtime import Runtime, pad_rows
 CAPTION_TOKENS = 128  # A longer caption is scored by its first tokens, and kept whole if it is chosen.
 POSITION_SLACK = 2  # RoBERTa's positions begin at 2.
 CACHED_CAPTIONS = 200_000
+CPU_TOKENS, ACCELERATOR_TOKENS = 1024, 16_384  # In one pass of the encoder. On a CPU, more would leave the cache.
 # An encoder knows a script if this many of its tokens, or a tenth of them, are in it. An English BERT has fewer
 # for any other script: only enough to spell a name letter by letter.
 SCRIPT_TOKENS = 600
@@ -38,8 +39,17 @@ def _tokenizer_of(name: str) -> dict[str, Any]:
     return json.loads(tokenizer.backend_tokenizer.to_str())
 
 
+def batches_by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Group positions, longest first, so that each group, padded to its longest, holds at most `budget`."""
+    order, start = sorted(range(len(lengths)), key=lambda position: -lengths[position]), 0
+    while start < len(order):
+        size = max(budget // max(lengths[order[start]], 1), 1)
+        yield order[start : start + size]
+        start += size
+
+
 @lru_cache(maxsize=2)
-def _known_vectors(name: str, limit: int) -> dict[str, Tensor]:
+def _known_vectors(name: str, limit: int, dtype: torch.dtype) -> dict[str, Tensor]:
     """Return the cache of a frozen encoder's embeddings, which all the summarizers that use it share."""
     return {}
 
@@ -57,6 +67,9 @@ class CaptionEncoder(nn.Module):
         name: The encoder's id on the Hugging Face hub, or its folder.
         config: Its transformers configuration, if it is trained. None makes it frozen.
         tokenizer: The contents of its ``tokenizer.json``, if it is trained.
+
+    Attributes:
+        precision: That of a frozen encoder, as `Runtime.choose` takes it.
     """
 
     def __init__(self, name: str, config: dict[str, Any] | None, tokenizer: dict[str, Any] | None) -> None:
@@ -65,7 +78,8 @@ class CaptionEncoder(nn.Module):
         self.trained: Any = loading.build("AutoModel", config) if config else None
         if self.trained and getattr(self.trained, "pooler", None) is not None:
             self.trained.pooler = None  # It would get no gradient, which DDP does not allow.
-        self._frozen: dict[torch.device, Any] = {}  # Not a sub-module, and so in no checkpoint.
+        self.precision = "auto"
+        self._frozen: dict[Runtime, Any] = {}  # Not a sub-module, and so in no checkpoint.
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_frozen": {}}
@@ -87,7 +101,7 @@ class CaptionEncoder(nn.Module):
     def tokenize(self, texts: Sequence[str], limit: int) -> list[list[int]]:
         """Wrap each caption in the encoder's own markers, such as [CLS] and [SEP]."""
         keep = min(limit, CAPTION_TOKENS)
-        encodings = (self._tokenizer.encode(text).ids for text in texts)
+        encodings = (encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts)))
         return [ids if len(ids) <= keep else [*ids[: keep - 1], ids[-1]] for ids in encodings]
 
     def unreadable_share(self, text: str) -> float:
@@ -107,14 +121,14 @@ class CaptionEncoder(nn.Module):
 
     def alone(self, texts: Sequence[str], limit: int, device: torch.device) -> Tensor:
         """Embed each caption by itself, as the mean of its tokens. A frozen encoder caches its results."""
-        known = {} if self.trained else _known_vectors(self.name, limit)
+        known = {} if self.trained else _known_vectors(self.name, limit, Runtime.choose(device, self.precision).dtype)
         if len(known) > CACHED_CAPTIONS:
             known.clear()
-        new = sorted({text for text in texts if text not in known}, key=lambda text: (len(text), text))
-        for start in range(0, len(new), 32):
-            batch = new[start : start + 32]
-            vectors = masked_mean(*self._run(self.tokenize(batch, limit), device))
-            known.update(zip(batch, vectors if self.trained else vectors.cpu(), strict=True))
+        new = sorted({text for text in texts if text not in known})
+        ids = self.tokenize(new, limit)
+        for batch in batches_by_length(list(map(len, ids)), CPU_TOKENS if device.type == "cpu" else ACCELERATOR_TOKENS):
+            vectors = masked_mean(*self._run([ids[i] for i in batch], device))
+            known.update(zip((new[i] for i in batch), vectors if self.trained else vectors.cpu(), strict=True))
         return torch.stack([known[text] for text in texts]).to(device)
 
     def _run(
@@ -127,9 +141,9 @@ class CaptionEncoder(nn.Module):
         if self.trained:
             return self.trained(**inputs).last_hidden_state, inputs["attention_mask"]
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
-            if device not in self._frozen:
-                self._frozen = {device: loading.load_frozen("AutoModel", self.name, Runtime(device, torch.float32))}
-            return self._frozen[device](**inputs).last_hidden_state, inputs["attention_mask"]
+            if (runtime := Runtime.choose(device, self.precision)) not in self._frozen:
+                self._frozen = {runtime: loading.load_frozen("AutoModel", self.name, runtime)}
+            return self._frozen[runtime](**inputs).last_hidden_state.float(), inputs["attention_mask"]
 
     @cached_property
     def _scripts(self) -> set[str]:
