@@ -11,7 +11,7 @@ from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
 
 from vidpara import VidparaError, VidparaWarning
-from vidpara.metrics import Bleu, Cider, Diversity, Meteor, Repetition, RougeL, evaluate, java, meteor
+from vidpara.metrics import Bleu, Cider, Diversity, Meteor, Repetition, RougeL, evaluate, meteor
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 FAST = ["bleu4", "cider", "rouge_l", "rep4"]
@@ -116,7 +116,7 @@ def test_a_missing_dying_or_hanging_java_costs_meteor_alone(script, cause, tmp_p
         (tmp_path / "java").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(java, "STARTUP_SECONDS", 0.5)
+    monkeypatch.setattr(meteor, "STARTUP_SECONDS", 0.5)
     with pytest.warns(VidparaWarning, match=cause):
         summary = evaluate({"a": "a man", "b": "dogs"}, REFERENCES).summary()
     assert summary["meteor"] is None

@@ -68,8 +68,8 @@ def test_bfloat16(model, data):
 
 
 class Killed(L.Callback):
-    def on_train_batch_start(self, trainer, module, batch, index):
-        if (trainer.current_epoch, index) == (1, 1):
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        if (trainer.current_epoch, batch_idx) == (1, 1):
             raise RuntimeError("killed")
 
 
@@ -83,6 +83,13 @@ def test_resuming_is_exact(case, toy, data, tmp_path):
     with pytest.raises(RuntimeError, match="killed"):
         train("broken", Killed())
     torch.testing.assert_close(train("broken"), train("whole"), rtol=0, atol=0)
+
+
+def test_a_run_that_diverges_fails_and_saves_no_model(case, toy, data, tmp_path):
+    model, run = case.build(toy, data, learning_rate=1e9), RunFolder(tmp_path)
+    with pytest.raises(VidparaError, match=r"diverged at step \d+.*Lower learning_rate"):
+        run.fit(world.trainer(2, enable_checkpointing=True, limit_train_batches=2), model, data)
+    assert not run.model.exists()
 
 
 def test_damaged_or_pickled_weights_are_refused(case, model, tmp_path):

@@ -63,5 +63,15 @@ def test_a_wrong_checkpoint_is_refused(trained, tmp_path):
     content = torch.load(checkpoint, weights_only=True)
     del content["state_dict"]["net.1.bias"]
     torch.save(content, tmp_path / "partial.ckpt")
-    with pytest.raises(VidparaError, match=r"partial\.ckpt: does not make"):
+    with pytest.raises(VidparaError, match=r"partial\.ckpt: the weights do not fit"):
         OnAFrozenBase.from_pretrained(tmp_path / "partial.ckpt")
+
+
+def test_nan_never_replaces_a_good_save(toy, tmp_path):
+    model = FirstAction.for_data(world.data(toy))
+    model.save_pretrained(tmp_path)
+    good = model.fingerprint()
+    model.net[1].bias.data[0] = torch.nan
+    with pytest.raises(VidparaError, match=r"not saved, because net\.1\.bias holds NaN"):
+        model.save_pretrained(tmp_path)
+    assert FirstAction.from_pretrained(tmp_path).fingerprint() == good

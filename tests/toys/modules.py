@@ -43,18 +43,18 @@ MEMORY_ABLATIONS = {  # Tables 3 and 4 of Song et al., and Figure 2's baseline.
 class FirstAction(VidparaModule):
     """A researcher's own module, built on the public base class alone."""
 
-    def __init__(self, features, dropout=0.1):
+    def __init__(self, features, dropout=0.1, learning_rate=0.01):
         super().__init__()
         self.save_hyperparameters(logger=False)
         self.net = torch.nn.Sequential(torch.nn.Dropout(dropout), torch.nn.Linear(features["width"], 4))
 
-    def training_step(self, batch, index):
+    def training_step(self, batch, batch_idx):
         truth = torch.tensor([world.SENTENCES.index(example.events[0].text) for example in batch.examples])
         return self.log_losses(
             batch, torch.nn.functional.cross_entropy(self.net(batch.features[:, 0]), truth.to(self.device))
         )
 
-    def predict_step(self, batch, index=0):
+    def predict_step(self, batch, batch_idx=0):
         return [self.generate(video) for video in batch.videos]
 
     def generate(self, video):
@@ -62,7 +62,7 @@ class FirstAction(VidparaModule):
         return Paragraph([Caption(world.SENTENCES[action])])
 
     def configure_optimizers(self):
-        return self.adam(0.01, lambda step: 1.0)
+        return self.adam(self.hparams.learning_rate, lambda step: 1.0)
 
 
 class Case(NamedTuple):

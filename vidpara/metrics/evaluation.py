@@ -139,7 +139,7 @@ def evaluate(
     references: Mapping[str, Sequence[Text]],
     *,
     only_predicted: bool = False,
-    protocol: str = "letters",
+    protocol: str | None = None,
     metrics: Collection[str] = tuple(LABELS),
 ) -> Evaluation:
     """Score paragraphs against each video's references. Ids match with or without ``v_`` or a file extension.
@@ -149,7 +149,8 @@ def evaluate(
         references: Each video's reference paragraphs.
         only_predicted: Leave out the videos that have no prediction. By default they count as empty.
         protocol: How text is tokenised: ``"letters"`` keeps only a-z (Lei et al.), and ``"tokens"`` keeps
-            every script, full stops and commas (Song et al.).
+            every script, full stops and commas (Song et al.). By default ``"letters"``, unless that
+            would erase part of the references.
         metrics: Any of ``bleu4``, ``meteor``, ``cider``, ``rouge_l``, ``div1``, ``div2`` and ``rep4``.
             One that this machine cannot compute is left out, with a warning.
 
@@ -168,7 +169,9 @@ def evaluate(
     videos = [Scored(predictions.get(video), references[video]) for video in ids]
     if len(ids) == 1 and "cider" in metrics:
         warn("CIDEr of a single video is always 0, since it weighs words by their rarity. Score more videos.")
-    if protocol == "letters" and erased_by_letters(joined(text) for video in videos for text in video.references):
+    erased = erased_by_letters(joined(text) for texts in references.values() for text in texts)
+    protocol = protocol or ("tokens" if erased else "letters")
+    if protocol == "letters" and erased:
         warn("The 'letters' protocol erases all but a-z, and so part of this text. Use the protocol 'tokens'.")
     statistics = {}
     for name, metric in _metrics(protocol).items():

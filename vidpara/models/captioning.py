@@ -1,19 +1,19 @@
 """The base of the two modules that write words: their vocabulary, limits and fine-tuning."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 from torch import nn
 
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import DataError, SettingError, require_choice, warn
+from vidpara.errors import DataError, SettingError, require_choice, require_known, warn
 from vidpara.models.base import VidparaModule
 from vidpara.models.losses import Rewards
-from vidpara.models.search import Search, fit_limit, report_limit, report_unknown_words
+from vidpara.models.search import Search
 from vidpara.text.tokens import tokenize
-from vidpara.text.vocabulary import END, START, Vocabulary
+from vidpara.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 
 class CaptioningModule(VidparaModule):
@@ -31,8 +31,8 @@ class CaptioningModule(VidparaModule):
         raise NotImplementedError
 
     @classmethod
-    def clip_counts(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> list[int]:
-        """Count the feature rows of each training input of `data`, under the constructor's `settings`."""
+    def clip_counts(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> list[int]:
+        """Count the feature rows of each training input of `data`, under the constructor's `hparams`."""
         raise NotImplementedError
 
     def idle_parts(self) -> list[nn.Module]:
@@ -40,20 +40,20 @@ class CaptioningModule(VidparaModule):
         return []
 
     @classmethod
-    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the vocabulary and the two limits that suit `data`, given the other constructor `settings`."""
+    def settings_from(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Return the vocabulary and the two limits that suit `data`, given the other constructor `hparams`."""
         texts = [text for group in cls.texts_of(data) for text in group]
-        vocabulary = Vocabulary(settings.get("vocabulary", [])).grown(texts, settings["min_count"])
+        vocabulary = Vocabulary(hparams.get("vocabulary", [])).grown(texts, hparams["min_count"])
         if not vocabulary.words:
-            raise DataError(f"No training word occurs {settings['min_count']} times. Lower min_count, or add text.")
+            raise DataError(f"No training word occurs {hparams['min_count']} times. Lower min_count, or add text.")
         return {
             "vocabulary": vocabulary.words,
-            "max_words": fit_limit([len(tokenize(text)) for text in texts], settings["max_words"]),
-            "max_clips": fit_limit(cls.clip_counts(data, settings), settings["max_clips"]),
+            "max_words": _fit_limit([len(tokenize(text)) for text in texts], hparams["max_words"]),
+            "max_clips": _fit_limit(cls.clip_counts(data, hparams), hparams["max_clips"]),
         }
 
     @classmethod
-    def for_data(cls, data: ParagraphDataModule, preset: str = "small", **settings: Any) -> Self:
+    def for_data(cls, data: ParagraphDataModule, preset: str = "small", **hparams: Any) -> Self:
         """Build an untrained model whose vocabulary, feature width and limits fit the training split.
 
         ``max_words`` and ``max_clips`` are lowered to the 99th percentile of the data, unless they are given.
@@ -61,16 +61,16 @@ class CaptioningModule(VidparaModule):
         Args:
             data: The data that it will train on.
             preset: ``"small"``, which trains on a CPU in minutes, or ``"paper"``.
-            **settings: Constructor arguments. They override the preset's, and those that the data would set.
+            **hparams: Constructor arguments. They override the preset's, and those that the data would set.
 
         Returns:
             The new model.
         """
-        model = super().for_data(data, preset, **settings)
+        model = super().for_data(data, preset, **hparams)
         model._report_limits(data)
         return model
 
-    def adapt(self, data: ParagraphDataModule, *, freeze: Sequence[str] = (), **settings: Any) -> Self:
+    def adapt(self, data: ParagraphDataModule, *, freeze: Sequence[str] = (), **hparams: Any) -> Self:
         """Prepare this trained model for fine-tuning on `data`, in place.
 
         New words are added to the vocabulary and the limits are fitted again. If the features are of
@@ -80,30 +80,28 @@ class CaptioningModule(VidparaModule):
         Args:
             data: The data that it will be fine-tuned on.
             freeze: Names of parts that should not train, such as ``["encoder"]``.
-            **settings: Constructor arguments to change, such as ``learning_rate`` or ``min_count``.
+            **hparams: Constructor arguments to change, such as ``learning_rate`` or ``min_count``.
 
         Returns:
             This same model.
         """
-        defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
-        self.check_settings(settings)
+        require_known(f"{type(self).__name__}.adapt", hparams, ["freeze", *self.constructor_parameters()])
+        self.check_hparams(hparams)
         self.require_events(data)
-        old, new = self.feature_spec, data.feature_stats.spec
+        defaults, old, new = self.default_hparams(), self.feature_spec, data.feature_stats.spec
         same_features = old is not None and old.accepts(new) and (new.extractor is not None or old.extractor is None)
         caps = {name: max(defaults[name], self.hparams[name]) for name in ("max_words", "max_clips")}
         frozen = [freeze] if isinstance(freeze, str) else list(freeze)
-        chosen = {name: self.hparams[name] for name in defaults} | caps | self.fine_tuning_settings(same_features)
-        chosen |= {"features": asdict(new), "min_count": 1, "frozen": frozen} | settings
-        chosen |= self.settings_from(data, chosen) | settings
-        adapted = type(self)(**chosen).to(self.device)  # All that can fail happens on this second model.
+        chosen = self.saved_hparams() | caps | self.fine_tuning_settings(same_features)
+        chosen |= {"features": asdict(new), "min_count": 1, "frozen": frozen} | hparams
+        chosen |= self.settings_from(data, chosen) | hparams
+        adapted = self._build(chosen).to(self.device)  # All that can fail happens on this second model.
         adapted.calibrate(data)
         adapted._inherit(self, same_features)
         adapted.frozen_parts()
         if not same_features:
             warn(f"The model learned from {old}, and the data has {new}. Its input layer starts afresh.")
-        type(self).__init__(self, **chosen)  # The layers' shapes may have changed.
-        self.load_state_dict(adapted.state_dict())
-        self.to(adapted.device)
+        self._become(adapted)
         self._report_limits(data)
         return self
 
@@ -118,8 +116,8 @@ class CaptioningModule(VidparaModule):
     def search(self, **options: Any) -> Search:
         """Return the `Search` for a caller's `options`. The model's own settings replace any that are None."""
         given = {name: value for name, value in options.items() if value is not None}
-        beams = 1 if given.get("temperature") else self.settings.beams
-        return Search.of(options | {"beams": beams, "block_ngrams": self.settings.block_ngrams} | given)
+        beams = 1 if given.get("temperature") else self.hparams.beams
+        return Search.of(options | {"beams": beams, "block_ngrams": self.hparams.block_ngrams} | given)
 
     def rewards(self) -> Rewards:
         """Return the rewards for self-critical training. The first call counts the training set's n-grams."""
@@ -145,19 +143,23 @@ class CaptioningModule(VidparaModule):
     def frozen_parts(self) -> list[nn.Module]:
         """Return the submodules that the ``frozen`` setting names, or raise a `SettingError` for an unknown one."""
         parts = dict(self.named_modules())
-        for name in self.settings.frozen:
+        for name in self.hparams.frozen:
             if name not in parts:
                 choices = [
                     name for name, part in parts.items() if name.count(".") < 2 and any(True for _ in part.parameters())
                 ]
                 require_choice("A frozen part", name, choices[1:])
-        return [parts[name] for name in self.settings.frozen]
+        return [parts[name] for name in self.hparams.frozen]
 
     def check_data(self, data: ParagraphDataModule) -> None:
         """Check `data` as `VidparaModule.check_data` does, and warn if many of its words are unknown."""
         super().check_data(data)
         encoded = [self.vocabulary.encode(text) for group in self.texts_of(data) for text in group]
-        report_unknown_words(self.vocabulary, encoded)
+        if (share := sum(ids.count(UNKNOWN) for ids in encoded) / sum(map(len, encoded))) > 0.05:
+            warn(
+                f"{share:.0%} of the training words are not among the model's {len(self.vocabulary):,}, and cannot be "
+                "learned. Call adapt(data) first, or lower min_count."
+            )
 
     def setup(self, stage: str) -> None:
         """Check the data and, when `stage` is ``"fit"``, turn off the gradients of idle and frozen parts."""
@@ -203,6 +205,16 @@ class CaptioningModule(VidparaModule):
 
     def _report_limits(self, data: ParagraphDataModule) -> None:
         words = [len(tokenize(text)) for group in self.texts_of(data) for text in group]
-        report_limit("max_words", self.settings.max_words, words, "training texts are cut short")
-        clips = self.clip_counts(data, self.settings)
-        report_limit("max_clips", self.settings.max_clips, clips, "inputs are subsampled evenly")
+        clips = self.clip_counts(data, self.hparams)
+        for name, lengths, outcome in [
+            ("max_words", words, "training texts are cut short"),
+            ("max_clips", clips, "inputs are subsampled evenly"),
+        ]:
+            limit = self.hparams[name]
+            if over := sum(length > limit for length in lengths):
+                warn(f"{over:,} of {len(lengths):,} {outcome} ({name}={limit}; the longest has {max(lengths):,}).")
+
+
+def _fit_limit(lengths: Sequence[int], cap: int) -> int:
+    """Choose a limit that holds 99% of the lengths, up to `cap`: one outlier would slow every batch it is in."""
+    return max(min(int(np.percentile(lengths, 99, method="higher")), cap), 1)

@@ -25,25 +25,26 @@ class ModelRecipe:
     init_args: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, module: Any = None, preset: str = "small", settings: dict[str, Any] | None = None) -> Self:
-        """Make the recipe for a stage given as ``(module class, preset, settings)``."""
+    def of(cls, module: Any = None, preset: str = "small", hparams: dict[str, Any] | None = None) -> Self:
+        """Make the recipe for a stage given as ``(module class, preset, hparams)``."""
         if not (isinstance(module, type) and issubclass(module, VidparaModule)):
             raise SettingError(f"{module} is not a module that fit can build. Give an instance of it as the stage.")
-        return cls(module, preset, init_args=settings or {})
+        return cls(module, preset, init_args=hparams or {})
 
     def check(self) -> None:
         """Raise a `SettingError` for an unknown preset or argument, without reading any data."""
         if self.init_from is None:
-            self.class_path.check_settings(self.init_args, self.preset)
+            self.class_path.check_hparams(self.init_args, self.preset)
         else:  # `freeze` is an argument of adapt itself.
-            self.class_path.check_settings({name: value for name, value in self.init_args.items() if name != "freeze"})
+            self.class_path.check_hparams({name: value for name, value in self.init_args.items() if name != "freeze"})
 
     def build(self, data: ParagraphDataModule) -> tuple[VidparaModule, str]:
         """Return the module for `data`, and the fingerprint of the trained model that it starts from, if any."""
         if self.init_from is None:
             return self.class_path.for_data(data, self.preset, **self.init_args), ""
         adapts = hasattr(self.class_path, "adapt")
-        model: Any = self.class_path.from_pretrained(self.init_from, **{} if adapts else self.init_args)
+        strict = self.class_path.__module__.startswith("vidpara.")  # A subclass may add layers to its parent's.
+        model: Any = self.class_path.from_pretrained(self.init_from, strict=strict, **{} if adapts else self.init_args)
         origin = model.fingerprint()
         if adapts:
             model = model.adapt(data, **self.init_args)

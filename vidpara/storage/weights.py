@@ -1,61 +1,72 @@
-"""A module's weights as a safetensors file."""
+"""A module's weights: writing and reading their safetensors file, and loading them into the module."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
-from vidpara.errors import ModelError, first_few, reason
+from vidpara.errors import ModelError, first_few, reason, warn
 from vidpara.storage.atomic import atomic_file
 
 WEIGHTS = "model.safetensors"
 
 
-def write_weights(module: torch.nn.Module, folder: Path, names: Collection[str] | None = None) -> None:
-    """Write a module's tensors to ``model.safetensors``.
-
-    Args:
-        module: The module to save.
-        folder: The folder that receives the file.
-        names: The ``state_dict`` keys to write, such as those of the trained parts. By default, all of them.
-    """
-    state = module.state_dict()
-    tensors = {
-        name: state[name].detach().to("cpu", copy=True).contiguous() for name in (state if names is None else names)
-    }
+def write_weights(weights: Mapping[str, Tensor], folder: Path) -> None:
+    """Write `weights` to ``model.safetensors`` in `folder`, unless one holds NaN or infinity."""
+    if broken := _not_finite(weights):
+        raise ModelError(
+            f"The model is not saved, because {broken[0]} holds NaN or infinity. Train it with a lower learning_rate."
+        )
+    tensors = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in weights.items()}
     with atomic_file(folder / WEIGHTS) as file:
         file.write(safetensors.torch.save(tensors))
 
 
-def read_weights(module: torch.nn.Module, folder: Path, names: Collection[str] | None = None) -> None:
-    """Load ``model.safetensors`` into a module.
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """Read ``model.safetensors`` in `folder`."""
+    with _reading(folder) as path:
+        return safetensors.torch.load_file(path)
+
+
+def load_weights(
+    module: torch.nn.Module, weights: Mapping[str, Tensor], names: Collection[str], source: Path, strict: bool = True
+) -> set[str]:
+    """Copy saved weights into a module.
 
     Args:
         module: The module to fill.
-        folder: The folder that holds the file.
-        names: The ``state_dict`` keys that the file must hold, no more and no fewer. The module's other
-            tensors are left as they are. By default, all of them.
+        weights: The saved tensors.
+        names: The ``state_dict`` keys that the module saves. Its other tensors are left as they are.
+        source: Where the weights came from, for messages.
+        strict: Whether `weights` must be just those `names`, in the module's shapes. If not, a warning names the rest.
 
-    Raises:
-        ModelError: If the file is missing or damaged, or its tensors do not match the module's.
+    Returns:
+        Those of `names` that were loaded.
     """
-    with _reading(folder) as path:
-        tensors = safetensors.torch.load_file(path)
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
-        raise ModelError(f"{path}: {broken[0]} holds NaN or infinity. Use an earlier save, or train again.")
-    unsaved: dict[str, torch.Tensor] = {}
-    if names is not None:
-        saved = set(names)
-        unsaved = {name: tensor for name, tensor in module.state_dict().items() if name not in saved}
-    if extra := sorted(tensors.keys() & unsaved.keys()):
-        raise _mismatch(path, f"the model does not expect {first_few(extra)}")
-    try:
-        module.load_state_dict(unsaved | tensors)
-    except RuntimeError as error:
-        raise _mismatch(path, str(error).splitlines()[1].strip()[:160]) from None
+    if broken := _not_finite(weights):
+        raise ModelError(f"{source}: {broken[0]} holds NaN or infinity. Use an earlier save, or train again.")
+    unsaved = {name: tensor for name, tensor in module.state_dict().items() if name not in names}
+    if strict:
+        if extra := sorted(weights.keys() & unsaved.keys()):
+            raise _mismatch(source, f"the model does not expect {first_few(extra)}")
+        try:
+            module.load_state_dict({**weights, **unsaved})
+        except RuntimeError as error:
+            raise _mismatch(source, str(error).splitlines()[1].strip()[:160]) from None
+        return set(names)
+    with suppress(RuntimeError):  # PyTorch objects to other shapes only after it has copied all that fit.
+        module.load_state_dict({**weights, **unsaved}, strict=False)
+    state = module.state_dict()
+    loaded = {name for name in names if name in weights and weights[name].shape == state[name].shape}
+    if new := [name for name in names if name not in loaded]:
+        warn(f"{source}: these weights are new, and need training: {_parts(new, loaded)}.")
+    if unused := [name for name in weights if name not in state]:
+        warn(f"{source}: these saved weights are not used: {_parts(unused, loaded)}.")
+    return loaded
 
 
 def weights_size(folder: Path) -> tuple[int, int]:
@@ -75,7 +86,23 @@ def _reading(folder: Path) -> Iterator[Path]:
         raise ModelError(f"{path}: damaged, or a pickle under this name ({reason(error)}). Copy it again.") from None
 
 
-def _mismatch(path: Path, detail: str) -> ModelError:
+def _not_finite(weights: Mapping[str, Tensor]) -> list[str]:
+    """Name the tensors that hold NaN or infinity."""
+    return [name for name, tensor in weights.items() if not tensor.isfinite().all()]
+
+
+def _parts(names: Iterable[str], others: Collection[str]) -> str:
+    """List tensors by the largest submodules that hold none of the `others`: ``encoder``, not its forty tensors."""
+    shared = {other.rsplit(".", depth)[0] for other in others for depth in range(other.count(".") + 1)}
+    parts = []
+    for name in names:
+        outermost_first = (name.rsplit(".", depth)[0] for depth in range(name.count("."), -1, -1))
+        parts.append(next(part for part in outermost_first if part not in shared))
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _mismatch(source: Path, detail: str) -> ModelError:
     return ModelError(
-        f"{path}: the weights do not fit the settings ({detail}). Leave the network's shape as it was saved."
+        f"{source}: the weights do not fit the settings ({detail}). Leave the network's shape as it was saved, "
+        "or give strict=False to load those that fit."
     )

@@ -156,8 +156,8 @@ class ESGNScorer(VidparaModule):
         """
         return self._point([self.open(video)], [[Segment(*segment) for segment in segments]])[0][0]
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the binary cross-entropy against the tIoUs of `batch`. Lightning passes the batch's `index`."""
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the binary cross-entropy against the tIoUs of `batch`."""
         sampling = min(SAMPLING_GROWTH * self.current_epoch, SAMPLING_LIMIT)
         return self.log_losses(batch, self._loss(batch, sampling))
 
@@ -165,8 +165,8 @@ class ESGNScorer(VidparaModule):
         """Return the training loss on `batch`, without scheduled sampling."""
         return self._loss(batch, sampling=0.0)
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[list[Segment]]:
-        """Return the selected events of each video of `batch`. Lightning passes the batch's `index`."""
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Segment]]:
+        """Return the selected events of each video of `batch`."""
         return [chosen for chosen, _ in self._point(batch.videos, [_spans(e.candidates) for e in batch.examples])]
 
     def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
@@ -175,8 +175,8 @@ class ESGNScorer(VidparaModule):
 
     def configure_optimizers(self) -> Any:
         """Return Adam, with a learning rate that halves at intervals."""
-        schedule = step_decay(0.5, self.settings.halve_every, self.settings.halve_every, self.steps_per_epoch)
-        return self.adam(self.settings.learning_rate, schedule, weight_decay=self.settings.weight_decay)
+        schedule = step_decay(0.5, self.hparams.halve_every, self.hparams.halve_every, self.steps_per_epoch)
+        return self.adam(self.hparams.learning_rate, schedule, weight_decay=self.hparams.weight_decay)
 
     def _loss(self, batch: Batch, sampling: float) -> Tensor:
         """At each step the network continues from its own choice with probability `sampling`, or from the true one."""
@@ -198,7 +198,7 @@ class ESGNScorer(VidparaModule):
 
     def _targets(self, example: Example, proposals: Sequence[Segment], width: int) -> Tensor:
         """Return ``(events + 1, width + 1)``: each event's tIoU with each proposal, and then a row for END."""
-        overlaps = tiou(as_array(example.spans[: self.settings.max_events]), as_array(proposals))
+        overlaps = tiou(as_array(example.spans[: self.hparams.max_events]), as_array(proposals))
         table = F.pad(torch.from_numpy(overlaps).float(), (0, width + 1 - len(proposals), 0, 1))
         table[-1, -1] = 1
         return table
@@ -226,7 +226,7 @@ class ESGNScorer(VidparaModule):
     ) -> list[tuple[list[Segment], list[float]]]:
         """Return each video's event sequence, and every proposal's highest probability along the way."""
         inputs, mask = self._inputs(self.stack(videos), videos, proposals)
-        logits, choices = self.network(inputs, mask, self.settings.max_events)
+        logits, choices = self.network(inputs, mask, self.hparams.max_events)
         real = (choices == mask.shape[1]).cumsum(1) == 0
         scores = (logits.sigmoid() * real[..., None]).amax(1).tolist()
         return [

@@ -155,10 +155,10 @@ class ProposalCaptioner(CaptioningModule):
             self.network = TransformerXL(*sizes, layers, feedforward, dropout, word_width)
 
     @classmethod
-    def preset(cls, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments of the preset `name`. The paper's depend on the architecture in `settings`."""
-        published = name == "paper" and settings.get("architecture", "tsrm") != "tsrm"
-        return _LEI_SETTINGS if published else super().preset(name, settings)
+    def preset(cls, name: str, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments of the preset `name`. The paper's depend on the architecture in `hparams`."""
+        published = name == "paper" and hparams.get("architecture", "tsrm") != "tsrm"
+        return _LEI_SETTINGS if published else super().preset(name, hparams)
 
     @classmethod
     def texts_of(cls, data: ParagraphDataModule) -> list[list[str]]:
@@ -169,22 +169,22 @@ class ProposalCaptioner(CaptioningModule):
         return texts
 
     @classmethod
-    def clip_counts(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> list[int]:
-        """Count the feature rows of each training event in `data`, at the stride in `settings`."""
+    def clip_counts(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> list[int]:
+        """Count the feature rows of each training event in `data`, at the stride in `hparams`."""
         rows = [rows_within(data.row_times(e), span) for e in data.examples("train") for span in e.spans]
-        return [len(range(inside.start, inside.stop, settings["stride"])) for inside in rows]
+        return [len(range(inside.start, inside.stop, hparams["stride"])) for inside in rows]
 
     @property
     def needs_candidates(self) -> bool:  # type: ignore[override]
         """Whether training reads proposals, and not only the true events."""
-        return self.settings.segments == "predicted"
+        return self.hparams.segments == "predicted"
 
     def calibrate(self, data: ParagraphDataModule) -> None:
         """Take the feature statistics from `data`, and load any pretrained word vectors."""
         super().calibrate(data)
-        if self.settings.word_vectors and isinstance(self.network, RecurrentNetwork):
+        if self.hparams.word_vectors and isinstance(self.network, RecurrentNetwork):
             ids = {self.vocabulary[index].lower(): index for index in range(len(self.vocabulary))}
-            vectors = read_word_vectors(self.settings.word_vectors, ids, self.settings.word_width)
+            vectors = read_word_vectors(self.hparams.word_vectors, ids, self.hparams.word_width)
             self.network.embedding.weight.data[[ids[word] for word in vectors]] = torch.tensor(list(vectors.values()))
 
     def fine_tuning_settings(self, same_features: bool) -> dict[str, Any]:
@@ -225,13 +225,13 @@ class ProposalCaptioner(CaptioningModule):
             raise SettingError("ProposalCaptioner cannot rerank. Omit that option, or use beams.")
         return self._caption([self.open(video)], [[Segment(*segment) for segment in segments]], search)[0]
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the loss of the chosen objective on `batch`. Lightning passes the batch's `index`."""
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the loss of the chosen objective on `batch`."""
         chosen = [self._training_events(example) for example in batch.examples]
         weight = float(any(chosen))
         if not weight:  # Take a step with zero weight: under DDP the other ranks wait for one.
             chosen[0] = [Event("", 0, 0)]
-        loss = self._self_critical_loss if self.settings.objective == "reinforce" else self._likelihood_loss
+        loss = self._self_critical_loss if self.hparams.objective == "reinforce" else self._likelihood_loss
         return self.log_losses(batch, weight * loss(*self._events_and_texts(batch, chosen)))
 
     def validation_loss(self, batch: Batch) -> Tensor | None:
@@ -239,43 +239,41 @@ class ProposalCaptioner(CaptioningModule):
         chosen = [[event for event in example.events if event.text] for example in batch.examples]
         return self._likelihood_loss(*self._events_and_texts(batch, chosen)) if any(chosen) else None
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[Paragraph]:
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[Paragraph]:
         """Return a paragraph for each video of `batch`, from its true events, as in the papers' starred rows."""
         captions = self._caption(batch.videos, [example.spans for example in batch.examples], self.search())
         return [Paragraph(some, video_id=video.id) for some, video in zip(captions, batch.videos, strict=True)]
 
     def configure_optimizers(self) -> Any:
         """Return AdamW with the chosen learning-rate schedule."""
-        if self.settings.schedule == "halving":
+        if self.hparams.schedule == "halving":
             schedule = step_decay(0.5, 11, 3, self.steps_per_epoch)
         else:
-            schedule = warmup_then(self.settings.schedule, 10_000, self.total_steps)
-        groups = self.decaying_matrices(self.settings.weight_decay)
-        return self.adam(self.settings.learning_rate, schedule, groups, eps=1e-6, decoupled_weight_decay=True)
+            schedule = warmup_then(self.hparams.schedule, 10_000, self.total_steps)
+        groups = self.decaying_matrices(self.hparams.weight_decay)
+        return self.adam(self.hparams.learning_rate, schedule, groups, eps=1e-6, decoupled_weight_decay=True)
 
     def configure_callbacks(self) -> list[L.Callback]:
         """Return the callback that averages the weights, if `average_weights` is set."""
-        return [AveragedWeights(0.9999)] if self.settings.average_weights else []
+        return [AveragedWeights(0.9999)] if self.hparams.average_weights else []
 
     def _training_events(self, example: Example) -> list[Event]:
-        if self.settings.segments == "predicted":
-            return on_proposals(example, self.settings.max_events)
-        return list(example.events[: self.settings.max_events])
+        if self.hparams.segments == "predicted":
+            return on_proposals(example, self.hparams.max_events)
+        return list(example.events[: self.hparams.max_events])
 
     def _events(self, features: Tensor, videos: Sequence[Video], segments: Sequence[Sequence[Segment]]) -> SegmentBatch:
-        return gather_events(
-            self.standardize(features), videos, segments, self.settings.stride, self.settings.max_clips
-        )
+        return gather_events(self.standardize(features), videos, segments, self.hparams.stride, self.hparams.max_clips)
 
     def _events_and_texts(self, batch: Batch, chosen: list[list[Event]]) -> tuple[SegmentBatch, list[list[int]]]:
         events = self._events(batch.features, batch.videos, [[event.span for event in some] for some in chosen])
-        texts = [self.vocabulary.encode(event.text, self.settings.max_words) for some in chosen for event in some]
+        texts = [self.vocabulary.encode(event.text, self.hparams.max_words) for some in chosen for event in some]
         return events, texts
 
     def _likelihood_loss(self, events: SegmentBatch, texts: list[list[int]]) -> Tensor:
         events = events._replace(features=self.feature_dropout(events.features))
         targets = token_tensor(texts, self.device)
-        return token_loss(self.network(events, targets), targets, self.settings.label_smoothing)
+        return token_loss(self.network(events, targets), targets, self.hparams.label_smoothing)
 
     def _self_critical_loss(self, events: SegmentBatch, texts: list[list[int]]) -> Tensor:
         samples, greedy = (self._write(events, Search(temperature=temperature)) for temperature in (1.0, 0.0))
@@ -285,7 +283,7 @@ class ProposalCaptioner(CaptioningModule):
 
     @inference
     def _write(self, events: SegmentBatch, search: Search) -> Tensor:
-        steps = self.settings.max_words + 1
+        steps = self.hparams.max_words + 1
         return self.network.write(events, lambda start, rows: search(start, rows, steps).tokens, steps)
 
     @inference

@@ -94,14 +94,14 @@ class ProposalNet(VidparaModule):
         Returns:
             The boundary probabilities and the confidence maps.
         """
-        fractions = (np.arange(self.settings.steps)[:, None] + [0, 0.5, 1]) / self.settings.steps
+        fractions = (np.arange(self.hparams.steps)[:, None] + [0, 0.5, 1]) / self.hparams.steps
         placed = [video.features for video in videos]
         positions = np.stack([np.interp(fractions * f.duration, f.times, np.arange(len(f.times))) for f in placed])
         rescaled = interpolate(self.standardize(features), torch.from_numpy(positions).float().to(self.device))
         return self.network(self.feature_dropout(rescaled))
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the sum of BMN's three losses on `batch`. Lightning passes the batch's `index`."""
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the sum of BMN's three losses on `batch`."""
         losses = self._bmn_losses(batch)
         return self.log_losses(batch, torch.stack(list(losses.values())).sum(), **losses)
 
@@ -111,8 +111,8 @@ class ProposalNet(VidparaModule):
             torch.manual_seed(0)
             return torch.stack(list(self._bmn_losses(batch).values())).sum()
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[list[Segment]]:
-        """Return the proposals for each video of `batch`. Lightning passes the batch's `index`."""
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[list[Segment]]:
+        """Return the proposals for each video of `batch`."""
         return self._propose(batch.videos)
 
     def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
@@ -121,23 +121,23 @@ class ProposalNet(VidparaModule):
 
     def configure_optimizers(self) -> Any:
         """Return Adam, with one step down in the learning rate."""
-        schedule = step_decay(0.1, self.settings.decay_after, float("inf"), self.steps_per_epoch)
-        return self.adam(self.settings.learning_rate, schedule, weight_decay=self.settings.weight_decay)
+        schedule = step_decay(0.1, self.hparams.decay_after, float("inf"), self.steps_per_epoch)
+        return self.adam(self.hparams.learning_rate, schedule, weight_decay=self.hparams.weight_decay)
 
     def _bmn_losses(self, batch: Batch) -> dict[str, Tensor]:
         pairs = zip(batch.examples, batch.videos, strict=True)
         # One padding row each, so that a batch without events still has a shape.
         spans = [np.pad(as_array(e.spans) / video.duration, [(0, 1), (0, 0)]) for e, video in pairs]
         events = pad_rows([torch.from_numpy(rows).float() for rows in spans])[0].to(self.device)
-        targets = bmn_targets(events, events[..., 1] > events[..., 0], self.settings.steps)
+        targets = bmn_targets(events, events[..., 1] > events[..., 0], self.hparams.steps)
         return bmn_losses(self(batch.features, batch.videos), targets)
 
     @inference
     def _propose(self, videos: Sequence[Video]) -> list[list[Segment]]:
-        first, last = np.triu_indices(self.settings.steps)
-        spans = np.stack([first, last + 1], 1) / self.settings.steps
+        first, last = np.triu_indices(self.hparams.steps)
+        spans = np.stack([first, last + 1], 1) / self.hparams.steps
         confidences = self(self.stack(videos), videos).confidence().cpu().numpy()
-        kept = (soft_nms(spans, confidence[first, last], self.settings.proposals) for confidence in confidences)
+        kept = (soft_nms(spans, confidence[first, last], self.hparams.proposals) for confidence in confidences)
         return [
             [Segment(start * video.duration, end * video.duration, score) for start, end, score in segments]
             for video, segments in zip(videos, kept, strict=True)
