@@ -97,11 +97,21 @@ class Section(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """Where a model looked for each word: ``weights`` is ``(words, clips)``, ``times`` ``(clips,)``."""
+    """Where a model looked for each word.
+
+    Attributes:
+        words: The words, in order.
+        times: The time of each clip, in seconds.
+        weights: ``(words, clips)``. A clip that was not kept has none.
+        kept: Which clips the decoder was given, if it was given only keyframes.
+        scores: Each clip's keyframe score, from 0 to 1, if the model learned to select them.
+    """
 
     words: list[str]
     times: NDArray[np.float64]
     weights: NDArray[np.float32]
+    kept: NDArray[np.bool_] | None = None
+    scores: NDArray[np.float32] | None = None
 
 
 @dataclass
@@ -141,12 +151,16 @@ class Paragraph:
         return " ".join(f"[Speech: {text}]" if heard else text for heard, text in texts)
 
     def by_section(self) -> list[tuple[Section, Paragraph]]:
-        """Pair each of the `sections` with a paragraph of its own sentences."""
-        parts: list[list[Caption]] = [[] for _ in self.sections]
+        """Pair each of the `sections` with a paragraph of its own captions, candidates and speech."""
         boundaries = [section.start for section in self.sections[1:]]
-        for caption in self.captions if parts else []:
-            parts[bisect_right(boundaries, caption.start or 0.0)].append(caption)
-        return [(section, Paragraph(part)) for section, part in zip(self.sections, parts, strict=True)]
+
+        def inside(number: int, captions: list[Caption]) -> list[Caption]:
+            return [caption for caption in captions if bisect_right(boundaries, caption.start or 0.0) == number]
+
+        return [
+            (section, Paragraph(inside(n, self.captions), inside(n, self.candidates), speech=inside(n, self.speech)))
+            for n, section in enumerate(self.sections)
+        ]
 
     def __str__(self) -> str:
         return self.text
@@ -177,7 +191,8 @@ class FeatureSpec:
 
     def accepts(self, other: FeatureSpec) -> bool:
         """Whether the widths agree, and the extractors too where both are known."""
-        names = {name.partition("@")[0] for name in (self.extractor, other.extractor) if name}  # Without revisions.
+        # A hub model counts without its revision, and a folder by the digest of its contents.
+        names = {name.rpartition("#")[2].partition("@")[0] for name in (self.extractor, other.extractor) if name}
         return self.width == other.width and len(names) <= 1
 
 

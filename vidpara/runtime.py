@@ -17,18 +17,28 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": t
 
 
 class Runtime(NamedTuple):
-    """A device, and the floating-point type of the pretrained backbones on it."""
+    """A device, and the floating-point type of the pretrained backbones on it.
+
+    Attributes:
+        device: Where tensors go.
+        dtype: The backbones' precision.
+        device_map: How transformers spreads a VLM or a chat model over several devices, such as ``"auto"``.
+    """
 
     device: torch.device
     dtype: torch.dtype
+    device_map: str | None = None
 
     @classmethod
-    def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
+    def choose(
+        cls, device: str | torch.device = "auto", precision: str = "auto", device_map: str | None = None
+    ) -> Self:
         """Check a choice of device and precision, and fill in what is left open.
 
         Args:
             device: A PyTorch device. ``"auto"`` takes the accelerator if there is one.
             precision: A name in `PRECISIONS`. ``"auto"`` takes bfloat16 where the hardware supports it natively.
+            device_map: See the class.
 
         Returns:
             The runtime.
@@ -42,7 +52,7 @@ class Runtime(NamedTuple):
             raise SettingError(f"The device '{device}' cannot be used ({reason(error)}). Try 'cpu'.") from None
         if precision == "auto":
             precision = "bfloat16" if _has_bfloat16(chosen) else "float32"
-        return cls(chosen, PRECISIONS[precision])
+        return cls(chosen, PRECISIONS[precision], device_map)
 
     @classmethod
     def of_this_rank(cls) -> Self:

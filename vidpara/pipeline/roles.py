@@ -4,14 +4,15 @@ Any object with the role's method will serve. A stage may also have:
 
 - ``feature_spec``: the `FeatureSpec` that it needs;
 - ``save_pretrained(folder)``: to be saved with the pipeline;
-- ``place(runtime)``: to be told the device and precision. A ``torch.nn.Module`` is moved to the device anyway.
+- ``place(runtime)``: to be told the device and precision. A ``torch.nn.Module`` is moved to the device anyway;
+- ``prefetch(video)``: to decode what it needs of the next video, in a thread, while this one is described.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from vidpara.errors import SettingError
-from vidpara.records import Caption, Paragraph, Segment
+from vidpara.records import Caption, Paragraph, Section, Segment
 from vidpara.video.source import Video
 
 
@@ -25,7 +26,10 @@ class Proposer(Protocol):
 
 @runtime_checkable
 class Captioner(Protocol):
-    """The second stage of VPCSum."""
+    """The second stage of VPCSum.
+
+    If it has ``caption_videos(videos, segments_of_each)``, an accelerator is given several videos at once.
+    """
 
     def caption(self, video: Video, segments: Sequence[Segment], /) -> Sequence[Caption]:
         """Return one caption for each of the `segments` of `video`. An empty caption is never selected."""
@@ -53,10 +57,21 @@ class VisualScorer(Protocol):
 
 @runtime_checkable
 class Describer(Protocol):
-    """A one-stage model, which takes the place of VPCSum's four stages."""
+    """A one-stage model, which takes the place of VPCSum's four stages.
+
+    If its ``takes_speech`` is true, `generate` is also given the transcript, as ``speech``.
+    """
 
     def generate(self, video: Video, /) -> Paragraph:
         """Return the whole paragraph for `video`."""
+
+
+@runtime_checkable
+class Sectioner(Protocol):
+    """An optional stage that gives a long video its shape. Each section gets a paragraph of its own."""
+
+    def sections(self, video: Video, candidates: Sequence[Caption], /) -> Sequence[Section]:
+        """Return the titled parts of `video`, given its `candidates`, or none if it is all of one piece."""
 
 
 @runtime_checkable
@@ -69,7 +84,10 @@ class Transcriber(Protocol):
 
 @runtime_checkable
 class Writer(Protocol):
-    """An optional last stage that rewrites the selected captions."""
+    """An optional last stage that rewrites the selected captions.
+
+    If its ``takes_key_speech`` is true, the captions already include the spoken sentences that belong among them.
+    """
 
     def write(self, captions: Sequence[Caption], speech: Sequence[Caption], /) -> Sequence[Caption]:
         """Return new sentences, with times, from the timed `captions` and any `speech`."""
@@ -95,6 +113,7 @@ ROLES = {  # In the order in which they are trained.
     "visual_scorer": Role("score", in_vpcsum=True),
     "summarizer": Role("score", in_vpcsum=True),
     "describer": Role("generate"),
+    "sectioner": Role("sections"),
     "transcriber": Role("transcribe"),
     "writer": Role("write"),
 }

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from vidpara.records import Features
 if TYPE_CHECKING:
     from vidpara.records import Image
 
+T = TypeVar("T")
 VideoLike: TypeAlias = "Video | Features | str | os.PathLike[str] | np.ndarray | torch.Tensor"
 
 
@@ -101,6 +104,23 @@ class Video:
         from vidpara.video.reader import VideoReader
 
         return VideoReader(self.path, max_side).frames_at(self.offset + time for time in times)
+
+
+def prefetched(inputs: Iterator[T], prefetchers: Sequence[Callable[[Video], object]], size: int) -> Iterator[list[T]]:
+    """Yield `inputs` in batches, while a thread calls the `prefetchers` on the videos of the next batch.
+
+    What they raise is dropped: the stage meets the same fault when it reads that video itself.
+    """
+    with ThreadPoolExecutor(1) as decoder:
+        batch = list(islice(inputs, size))
+        while batch:
+            upcoming = list(islice(inputs, size))
+            jobs = [
+                decoder.submit(call, video) for video in upcoming if isinstance(video, Video) for call in prefetchers
+            ]
+            yield batch
+            wait(jobs)
+            batch = upcoming
 
 
 def measure_duration(path: Path) -> float:
