@@ -19,6 +19,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers, and what they start, sha
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["VIDPARA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(autouse=True)

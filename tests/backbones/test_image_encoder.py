@@ -9,12 +9,13 @@ from vidpara import VidparaError, VidparaWarning
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.backbones.video_opener import VideoOpener
 from vidpara.records import FeatureSpec
+from vidpara.storage import hub
 from vidpara.storage.features import from_array, read_features, write_features
 
 
 def test_rows_follow_the_picture_and_survive_a_file(encoder, tmp_path):
     features = FeatureExtractor(encoder, batch_size=4)(films.write(tmp_path / "a.mp4"))
-    assert features.spec == FeatureSpec(16, encoder, 1.0)
+    assert features.spec == FeatureSpec(16, hub.portable_name(encoder), 1.0)
     np.testing.assert_allclose(np.linalg.norm(features.rows, axis=1), 1, atol=1e-2)
     likeness = features.rows @ features.rows.T - 9 * np.eye(6)
     assert likeness.argmax(1).tolist() == [1, 0, 3, 2, 5, 4]
@@ -66,3 +67,8 @@ def test_features_of_another_extractor_or_width_are_refused(tmp_path):
         opener(features._replace(spec=FeatureSpec(4, "ours", 4.0)))
     with pytest.raises(VidparaError, match="unknown origin"):
         VideoOpener(FeatureSpec(4))(tmp_path / "a.mp4")
+
+
+def test_a_step_that_makes_too_many_rows_is_refused_at_once(encoder, tmp_path):
+    with pytest.raises(VidparaError, match="the limit is 1,000,000"):
+        FeatureExtractor(encoder, step=1e-9)(films.write(tmp_path / "film.mp4"))

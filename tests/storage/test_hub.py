@@ -1,5 +1,6 @@
 """Downloads, against a small imitation of the Hugging Face hub on this machine."""
 
+import gc
 import hashlib
 import json
 import re
@@ -14,12 +15,13 @@ import pytest
 import torch
 from huggingface_hub import constants, hf_api, hf_hub_download
 
-from vidpara import VidparaError, VidparaWarning
+from tests.toys import films
+from vidpara import MemoryParagraphCaptioner, Pipeline, VidparaError
 from vidpara.backbones import loading
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.stages import ImageTextAgreement, WindowProposer
 from vidpara.storage import hub
-from vidpara.storage.caching import digest
+from vidpara.storage.features import read_features
 from vidpara.storage.pretrained import is_saved_by_vidpara
 
 
@@ -33,7 +35,6 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         self.server.requests.append(self.path)
-        self.server.running.wait(5)
         status, headers, body = self.answer(unquote(self.path.partition("?")[0]))
         self.send_response(status)
         for header in ({"Content-Length": len(body), "ETag": sha(body)} | headers).items():
@@ -74,8 +75,6 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.repos, self.requests, self.token, self.lists_trees = {}, [], None, True
-        self.running = threading.Event()
-        self.running.set()
 
     def push(self, repo, folder, **more):
         files = {f.relative_to(folder).as_posix(): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()}
@@ -83,25 +82,10 @@ class Hub(ThreadingHTTPServer):
         commits[commit := sha(f"{repo} {len(commits)}".encode())] = files | more
         return commit
 
-    def handle_error(self, *_):  # A client that timed out has closed its socket.
-        pass
-
 
 @pytest.fixture
-def restart(monkeypatch):
-    """Return a function that makes vidpara forget what a new process would not know."""
-
-    def restart():
-        for name in ("_access_by_repo", "_recorded_commits", "_resolved_commits"):
-            monkeypatch.setattr(hub, name, {})
-        monkeypatch.setattr(hub, "_responds", None)
-
-    restart()
-    return restart
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch, restart):
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "_access", {})
     with Hub() as server:
         url = f"http://127.0.0.1:{server.server_port}"
         for name, value in {
@@ -124,7 +108,6 @@ def server(tmp_path, monkeypatch, restart):
         monkeypatch.setattr(socket, "create_connection", connect)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.running.set()
         server.shutdown()
 
 
@@ -149,37 +132,30 @@ def test_a_backbone_with_only_a_pickle_is_refused(server, encoder, tmp_path):
     assert cached_files(tmp_path / "cache") == {"config.json"}
 
 
-def test_a_backbone_stays_at_its_cached_commit_until_it_is_updated(server, encoder, restart):
+def test_a_backbone_stays_at_its_cached_commit_until_it_is_updated(server, encoder):
     first = server.push("me/vit", encoder)
     fingerprint = FeatureExtractor("me/vit").fingerprint()
     second = server.push("me/vit", encoder)
-    restart()
     assert (hub.commit("me/vit"), FeatureExtractor("me/vit").fingerprint()) == (first, fingerprint)
     hf_hub_download("me/vit", "config.json")  # As `hf download` does.
-    restart()
     assert (hub.commit("me/vit"), hub.commit(f"me/vit@{first}")) == (second, first)
     assert FeatureExtractor("me/vit").fingerprint() != fingerprint
 
 
-def test_a_saved_model_loads_the_commit_that_it_was_saved_with(server, encoder, restart, tmp_path):
+def test_a_saved_model_loads_the_commit_that_it_was_saved_with(server, encoder, tmp_path):
     first = server.push("me/vit", encoder)
     hub.commit("me/vit")
     ImageTextAgreement("me/vit").save_pretrained(tmp_path / "saved")
     second = server.push("me/vit", encoder)
-    restart()
-    ImageTextAgreement.from_pretrained(tmp_path / "saved", cache_dir=tmp_path / "another machine")
-    assert hub.commit("me/vit") == first
-
-    restart()
-    assert hub.commit("me/vit", cache_dir=tmp_path / "a third") == second
-    with pytest.warns(VidparaWarning, match="already uses"):
-        ImageTextAgreement.from_pretrained(tmp_path / "saved")
-
-    restart()
-    del server.repos["me/vit"][first]
-    ImageTextAgreement.from_pretrained(tmp_path / "saved", cache_dir=tmp_path / "a fourth")
-    with pytest.warns(VidparaWarning, match="not available"):
+    hf_hub_download("me/vit", "config.json")
+    for cache in (None, tmp_path / "another machine"):
+        assert hub.commit(ImageTextAgreement.from_pretrained(tmp_path / "saved", cache_dir=cache).model) == first
         assert hub.commit("me/vit") == second
+
+    del server.repos["me/vit"][first]
+    loaded = ImageTextAgreement.from_pretrained(tmp_path / "saved", cache_dir=tmp_path / "a third")
+    with pytest.raises(VidparaError, match=f"no revision '{first}'"):
+        loading.load("AutoModel", loaded.model)
 
 
 def test_a_saved_repo_follows_its_branch_unless_a_revision_is_given(server, tmp_path):
@@ -205,8 +181,6 @@ def test_another_librarys_repo_is_refused_before_its_weights_are_downloaded(serv
 
 
 def test_a_token_and_cache_dir_reach_the_backbones_and_the_token_is_never_saved(server, encoder, tmp_path):
-    from vidpara import MemoryParagraphCaptioner, Pipeline
-
     server.token = "hf_secret"
     model = MemoryParagraphCaptioner({"width": 16, "extractor": "me/vit"}, ["word"], width=8, heads=1, feedforward=8)
     Pipeline(describer=model).save_pretrained(tmp_path / "saved")
@@ -232,8 +206,7 @@ def test_a_missing_model_is_named(server):
         loading.load("AutoModel", "me/other")
 
 
-@pytest.mark.parametrize("trouble", ["stalled", "offline"])
-def test_cached_models_load_without_the_hub(trouble, server, encoder, restart, monkeypatch, tmp_path):
+def test_cached_models_load_without_the_hub(server, encoder, monkeypatch, tmp_path):
     def load():
         for kind in ("AutoModel", "AutoImageProcessor"):
             loading.load(kind, "me/vit")
@@ -244,20 +217,45 @@ def test_cached_models_load_without_the_hub(trouble, server, encoder, restart, m
     server.push("me/vit", encoder)
     online = load()
     shutil.rmtree(tmp_path / "cache/models--me--vit/.no_exist")  # Not every cache notes which files a repo lacks.
-    restart()
     server.requests.clear()
-    server.running.clear()
-    monkeypatch.setattr(hub, "TIMEOUT_SECONDS", 0.2)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", trouble == "offline")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert load() == online
-    assert len(server.requests) <= (trouble == "stalled")
+    assert not server.requests
 
 
-def test_features_cached_by_0_1_are_reused_for_one_commit_only(server, encoder, restart, tmp_path):
-    server.push("me/vit", encoder)
-    (old := tmp_path / digest(["me/vit"], 1.0)).mkdir()
-    assert hub.cache_subfolder(tmp_path, "new", "me/vit", 1.0) == old
-    server.push("me/vit", encoder)
-    hf_hub_download("me/vit", "config.json")
-    restart()
-    assert hub.cache_subfolder(tmp_path, "new", "me/vit", 1.0) == tmp_path / "new"
+@pytest.fixture
+def project(encoder, tmp_path, monkeypatch):
+    """A folder with an encoder, and a model that names it. The working folder is elsewhere."""
+    folder = shutil.copytree(encoder, tmp_path / "project/assets/vit")
+    model = MemoryParagraphCaptioner(
+        {"width": 16, "extractor": FeatureExtractor(str(folder)).name}, ["word"], width=8, heads=1, feedforward=8
+    )
+    model.save_pretrained(tmp_path / "project/runs/model")
+    monkeypatch.chdir(films.write(tmp_path / "films/a.mp4").parent)
+    return tmp_path / "project"
+
+
+def test_no_saved_file_holds_the_path_of_a_local_encoder(project, run):
+    folder = str(project / "assets/vit")
+    model = MemoryParagraphCaptioner.from_pretrained(project / "runs/model")
+    Pipeline(describer=model, extractor=folder).save_pretrained("pipeline")
+    ImageTextAgreement(folder).save_pretrained("scorer")
+    assert run("extract", "a.mp4", "--extractor", folder, "--output", "features")[0] == 0
+    assert "project" not in read_features("features/a.npz").spec.extractor
+    assert [path for path in Path().rglob("*.json") if "project" in path.read_text()] == []
+
+
+def test_a_moved_projects_model_finds_its_encoder_on_another_machine(project, tmp_path, monkeypatch):
+    before = Pipeline.from_pretrained(project / "runs/model").open("a.mp4").features
+    moved = project.rename(tmp_path / "moved")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "no notes"))
+    after = Pipeline.from_pretrained(moved / "runs/model").open("a.mp4").features
+    assert (after.spec, after.rows.tolist()) == (before.spec, before.rows.tolist())
+
+
+def test_an_encoder_that_has_changed_is_not_taken_for_the_one_that_the_model_learned_from(project):
+    with (project / "assets/vit/config.json").open("a") as config:
+        config.write(" ")
+    gc.collect()  # No copy of it stays loaded.
+    with pytest.raises(VidparaError, match="vit, has moved or changed"):
+        Pipeline.from_pretrained(project / "runs/model")("a.mp4")

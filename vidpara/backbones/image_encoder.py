@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from vidpara import zoo
 from vidpara.backbones import loading
-from vidpara.errors import ModelError, require_positive
+from vidpara.errors import ModelError, SettingError, require_positive
 from vidpara.paths import PathLike
 from vidpara.progress import track
 from vidpara.records import Features, FeatureSpec, Image
@@ -23,7 +24,8 @@ from vidpara.storage.caching import digest
 if TYPE_CHECKING:
     from vidpara.video.reader import Frame
 
-SIGLIP = "google/siglip-base-patch16-224"
+SIGLIP = zoo.DEFAULT_EXTRACTOR
+MAX_ROWS = 10**6  # Of one video: eleven days at a row a second, and 3 GB of features.
 FRAME_SIDE = 768  # Frames are decoded no larger: encoders shrink them further.
 
 
@@ -46,7 +48,13 @@ class FeatureExtractor:
         from vidpara.video.reader import VideoReader  # Training from feature files must not need PyAV.
 
         reader = VideoReader(path, FRAME_SIDE)
-        total = reader.declared_duration and -(-reader.declared_duration // (self.step * self.batch_size))
+        seconds = (end or reader.declared_duration or reader.measure_duration()) - start
+        if seconds / self.step > MAX_ROWS:
+            raise SettingError(
+                f"{path}: a row every {self.step:g} s makes {seconds / self.step:,.0f} rows, and the limit is "
+                f"{MAX_ROWS:,}. Give a longer step."
+            )
+        total = -(-seconds // (self.step * self.batch_size))
         rows, times = [], []
         for frames in track(self._batches(reader.sample(self.step, start, end)), f"Reading {reader.path.name}", total):
             rows.append(self.encode_images([frame.image for frame in frames]))
@@ -55,8 +63,8 @@ class FeatureExtractor:
         return Features(np.concatenate(rows), np.array(times) - start, reader.duration - start, spec)
 
     def fingerprint(self) -> str:
-        """Digest the weights and settings that the features depend on."""
-        return digest(hub.fingerprint(self.name), self.step)
+        """Digest the weights, step and precision that the features depend on."""
+        return digest(hub.fingerprint(self.name), self.step, self.runtime.dtype)
 
     @torch.inference_mode()
     def encode_images(self, images: Sequence[Image]) -> NDArray[np.float32]:

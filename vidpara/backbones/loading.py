@@ -8,31 +8,19 @@ from weakref import WeakValueDictionary
 import torch
 
 from vidpara.errors import ModelError, first_few, reason
-from vidpara.paths import PathLike
 from vidpara.runtime import Runtime
 from vidpara.storage import hub
-from vidpara.storage.config_checks import no_allocation_limit
 
 _loaded: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
-def load(
-    auto_class: str,
-    name: str,
-    *,
-    revision: str | None = None,
-    token: hub.Token = None,
-    cache_dir: PathLike | None = None,
-    **options: Any,
-) -> Any:
+def load(auto_class: str, name: str, *, revision: str | None = None, **options: Any) -> Any:
     """Call ``from_pretrained`` of a transformers class, without running the model's own code or any pickle.
 
     Args:
         auto_class: The name of the class, such as ``"AutoModel"`` or ``"AutoProcessor"``.
         name: A folder, or a hub id, which may end in ``@revision``.
         revision: A branch, tag or commit on the hub.
-        token: A Hugging Face access token. By default, the one given when the pipeline or model was loaded.
-        cache_dir: Where downloads are kept, with the same default.
         **options: Further arguments of ``from_pretrained``.
 
     Returns:
@@ -41,23 +29,20 @@ def load(
     Raises:
         ModelError: If it cannot be found or loaded, or if transformers would fill in missing weights at random.
     """
-    with hub.access(token, cache_dir):
-        source, location = hub.load_arguments(name, revision)
+    source, location = hub.load_arguments(name, revision)
     with _quiet() as transformers:
         cls = getattr(transformers, auto_class)
         has_weights = auto_class.startswith("AutoModel") or issubclass(cls, torch.nn.Module)
         if has_weights:
             options |= {"use_safetensors": True, "output_loading_info": True}
         try:
-            with no_allocation_limit():
-                loaded = cls.from_pretrained(source, trust_remote_code=False, **location, **options)
+            loaded = cls.from_pretrained(source, trust_remote_code=False, **location, **options)
+        except ImportError as error:  # Such as the library of a quantised checkpoint.
+            raise ModelError(f"{name}: it needs another package ({reason(error)}). Install that.") from None
         except Exception as error:  # A file that is damaged, or of another kind, can raise anything.
-            if location.get("local_files_only"):
-                remedy = "The hub cannot be reached, and the cached copy may be incomplete. Try again when connected."
-            else:
-                remedy = "Give a complete model of that kind, with safetensors weights."
             raise hub.download_error(name, error) or ModelError(
-                f"{name}: transformers' {auto_class} cannot load it ({reason(error)}). {remedy}"
+                f"{name}: transformers' {auto_class} cannot load it ({reason(error)}). "
+                "Give a complete model of that kind, with safetensors weights."
             ) from None
     if has_weights:
         loaded, report = loaded
@@ -89,15 +74,14 @@ def build(auto_class: str, config: dict[str, Any]) -> Any:
         return getattr(transformers, auto_class).from_config(built, trust_remote_code=False)
 
 
-def load_frozen(auto_class: str, name: str, runtime: Runtime) -> Any:
-    """Load a model for inference on a device. Callers that name the same model share one copy."""
+def load_frozen(auto_class: str, name: str, runtime: Runtime, device_map: str | None = None) -> Any:
+    """Load a model for inference, on a device or as `device_map` says. Callers share one copy of it."""
     from vidpara.backbones import towers
 
-    key = auto_class, hub.portable_name(name), runtime
+    key = auto_class, hub.portable_name(name), runtime, device_map
     if (model := _loaded.get(key)) is None:
-        model = load(auto_class, name, dtype=runtime.dtype)
         # requires_grad stays on: without it, PyTorch copies the matrix of SigLIP's pooler for every patch.
-        _loaded[key] = model = model.to(runtime.device).eval()
+        _loaded[key] = model = load(auto_class, name, dtype=runtime.dtype, device_map=device_map or runtime.device)
         if towers.is_supported(model):
             towers.speed_up(model)
     return model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from vidpara.paths import FEATURE_SUFFIXES
 from vidpara.records import Features, FeatureSpec, Segment
 from vidpara.runtime import Runtime
 from vidpara.spans import rows_within
+from vidpara.storage import hub
 from vidpara.storage.features import check_features, from_array, read_features
 from vidpara.video.source import Video, VideoLike
 
@@ -38,6 +40,8 @@ class VideoOpener:
         step: float | None = None,
         runtime: Runtime | None = None,
     ) -> None:
+        if needed and needed.extractor:  # A folder may stand in for the hub model of its name.
+            needed = replace(needed, extractor=hub.portable_name(needed.extractor))
         self.needed, self.runtime = needed, runtime
         self.extractor_name = extractor or (needed and needed.extractor)
         self.step = step or (needed.step if needed else None)

@@ -1,141 +1,88 @@
 """Refusing a damaged ``config.json`` quickly, in one way for all classes."""
 
-import dataclasses
 import inspect
-import math
-import typing
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union
+from typing import Annotated, Any, get_args
 
 import torch
-from torch.overrides import TorchFunctionMode
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
 
 from vidpara.errors import ModelError, SettingError, VidparaError, reason
 from vidpara.records import FeatureSpec
-from vidpara.storage.saved_format import CONFIG
-from vidpara.storage.weights import weights_size
+from vidpara.storage.saved_format import CONFIG, VOCABULARY, read_saved_json
+from vidpara.storage.weights import WEIGHTS
 
-# What a constructor may allocate: a multiple of the saved weights, and an allowance for unsaved buffers.
-_MULTIPLE = 8
-_EXTRA_BYTES = 2**30
-_EXTRA_TENSORS = 2000
-_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.eye}
-_FACTORIES |= {torch.arange, torch.linspace, torch.triu_indices, torch.tril_indices}
-
-# Counts that size the work of inference and not the weights, so that building the model does not test them.
-_COUNT_LIMITS = {"beams": 10**3, "heads": 10**3, "steps": 5 * 10**3, "history": 10**6, "max_words": 10**6}
-_COUNT_LIMITS |= dict.fromkeys(["block_ngrams", "max_clips", "max_events", "max_tokens", "proposals", "stride"], 2**63)
-
-_limit: ContextVar["_AllocationLimit | None"] = ContextVar("allocation limit", default=None)
+# Counts that cost time or memory without sizing any weight, so that comparing shapes does not test them.
+_COUNT_LIMITS = {"beams": 10**3, "steps": 5 * 10**3, "history": 10**6, "max_words": 10**6}
+_COUNT_LIMITS |= dict.fromkeys(["heads", "layers", "encoder_layers", "decoder_layers"], 10**3)
+_VALIDATION = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 @contextmanager
 def checking_config(
-    cls: type, folder: Path, settings: Mapping[str, Any], overridden: Collection[str]
+    cls: type, folder: Path, settings: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Iterator[None]:
-    """Guard a block that builds `cls` from a saved folder.
+    """Guard a block that builds `cls` from a saved folder: whatever it raises becomes a line that names the file.
 
-    Each setting must be of the kind that the constructor declares, the constructor may not allocate far
-    more than the saved weights need, and whatever it raises becomes a one-line error that names the file.
+    For vidpara's own classes, each setting must first be of the type that the constructor declares, and the network
+    that they describe must have the shapes of the saved weights.
 
     Args:
-        cls: The class being built. Only vidpara's own are held to their annotations and to the allocation
-            limit, since another may build large parts that it does not save.
+        cls: The class being built.
         folder: The saved folder.
         settings: The settings read from its ``config.json``.
-        overridden: The names of the settings that the caller replaced.
+        overrides: The settings that the caller replaced.
     """
-    is_ours = cls.__module__.startswith("vidpara.")
     try:
-        if is_ours:
-            _check_kinds(cls, {name: value for name, value in settings.items() if name not in overridden})
-        with _limited(folder) if is_ours and issubclass(cls, torch.nn.Module) else nullcontext():
-            yield
+        if cls.__module__.startswith("vidpara."):
+            _check_types(cls, {name: value for name, value in settings.items() if name not in overrides})
+            if issubclass(cls, torch.nn.Module) and not overrides:
+                _check_shapes(cls, folder, settings)
+        yield
     except (ImportError, OSError):
         raise
     except Exception as error:  # A number that is out of range can make a constructor raise anything.
-        if isinstance(error, VidparaError) and (overridden or not isinstance(error, SettingError)):
+        if isinstance(error, VidparaError) and (overrides or not isinstance(error, SettingError)):
             raise
-        remedy = "Check the keywords given, and this file" if overridden else "Restore the file, or save it again"
+        remedy = "Check the keywords given, and this file" if overrides else "Restore the file, or save it again"
         raise ModelError(
             f"{folder / CONFIG}: these settings do not make a {cls.__name__} ({reason(error)}). {remedy}."
         ) from error
 
 
-@contextmanager
-def no_allocation_limit() -> Iterator[None]:
-    """Lift the limit while a backbone loads. Its size comes from its own files, not from ``config.json``."""
-    previous = _limit.set(None)
-    try:
-        yield
-    finally:
-        _limit.reset(previous)
-
-
-def _check_kinds(cls: type, settings: Mapping[str, Any]) -> None:
-    try:
-        signature = inspect.signature(cls, eval_str=True)
-    except NameError:  # An annotation names a class that is imported only for type checking.
-        signature = inspect.signature(cls)
-    for name, parameter in signature.parameters.items():
-        if name not in settings:
+def _check_types(cls: type, settings: Mapping[str, Any]) -> None:
+    for name, parameter in inspect.signature(cls, eval_str=True).parameters.items():
+        if (value := settings.get(name)) is None or parameter.annotation is parameter.empty:
             continue
-        value, annotation = settings[name], parameter.annotation
-        is_count = name in _COUNT_LIMITS and isinstance(value, int | float)
-        if not _is_of_kind(value, annotation) or (is_count and (value % 1 or not 0 <= value <= _COUNT_LIMITS[name])):
-            raise ValueError(f"{name} cannot be {value!r:.40}")
-        for record in [FeatureSpec] if name == "features" else typing.get_args(annotation):
-            if isinstance(value, dict) and isinstance(record, type) and dataclasses.is_dataclass(record):
-                _check_kinds(record, value)
+        records = [FeatureSpec] if name == "features" else filter(is_dataclass, get_args(parameter.annotation))
+        annotation: Any = next(iter(records), parameter.annotation)  # A record is saved as a dict of its fields.
+        if name in _COUNT_LIMITS:
+            annotation = Annotated[int, Field(ge=0, le=_COUNT_LIMITS[name])]
+        elif annotation in (int, bool):  # As in Python, any number will do.
+            annotation = float | bool
+        try:
+            TypeAdapter(list[annotation], config=_VALIDATION).validate_json(json.dumps([value]), strict=True)
+        except ValidationError:
+            raise ValueError(f"{name} cannot be {value!r:.40}") from None
 
 
-def _is_of_kind(value: Any, annotation: Any) -> bool:
-    """Compare a JSON value with a type annotation, leniently: any number will do for an int, float or bool."""
-    kind, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind in (Union, UnionType):
-        return any(_is_of_kind(value, option) for option in arguments)
-    if kind is Literal:
-        return value in arguments
-    if kind in (int, float, bool):
-        return (isinstance(value, int | float) and not math.isnan(value)) or (kind is bool and value is None)
-    if kind in (list, tuple, Sequence):
-        return isinstance(value, list | str) and all(_is_of_kind(item, (*arguments, Any)[0]) for item in value)
-    if kind in (dict, Mapping) or dataclasses.is_dataclass(kind):
-        return isinstance(value, dict)
-    return isinstance(value, kind) if kind in (str, NoneType) else True
-
-
-@contextmanager
-def _limited(folder: Path) -> Iterator[None]:
-    saved_bytes, saved_tensors = weights_size(folder)
-    limit = _AllocationLimit(_MULTIPLE * saved_bytes + _EXTRA_BYTES, _MULTIPLE * saved_tensors + _EXTRA_TENSORS)
-    previous = _limit.set(limit)
+def _check_shapes(cls: type, folder: Path, settings: Mapping[str, Any]) -> None:
+    """Build the network with no memory behind it. One that loads a backbone takes its size from that instead."""
+    if not (settings.get("features") or settings.get("encoder_config")):
+        return
     try:
-        with limit:
-            yield
-    finally:
-        _limit.reset(previous)
-
-
-class _AllocationLimit(TorchFunctionMode):
-    """Counts the tensors that this thread creates, and raises before the one that would exceed a budget."""
-
-    def __init__(self, size: int, tensors: int) -> None:
-        super().__init__()
-        self.bytes_left, self.tensors_left = size, tensors
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if _limit.get() is self and (func in _FACTORIES or func is torch.Tensor.clone):
-            planned = func(*args, **kwargs | {"device": "meta"}) if func in _FACTORIES else args[0]
-            self.bytes_left -= planned.nbytes
-            self.tensors_left -= 1
-            if min(self.bytes_left, self.tensors_left) < 0:
-                raise MemoryError("they describe a far larger network than the saved weights")
-        return func(*args, **kwargs)
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            saved = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (OSError, SafetensorError):
+        return  # Reading the weights will say what is wrong with them.
+    vocabulary = folder / VOCABULARY
+    with torch.device("meta"):
+        network = cls(**settings, **{"vocabulary": read_saved_json(vocabulary)} if vocabulary.exists() else {})
+    for name, tensor in network.state_dict().items():
+        if saved.get(name, shape := list(tensor.shape)) != shape:
+            raise ValueError(f"they give {name} the shape {shape}, and the saved one has {saved[name]}")

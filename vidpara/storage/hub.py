@@ -1,158 +1,166 @@
-"""Model names: a folder, or an id on the Hugging Face hub with an optional ``@revision``.
+"""The names of models, and where each is found.
 
-transformers and huggingface_hub do the downloading. This module decides which commit a name stands for.
-A process uses one commit for each name: the one that a saved model recorded, or else the one in the cache,
-or else the newest. So a backbone does not change until the user updates it.
+A name is an id on the Hugging Face hub, with an optional ``@revision``, or ``FOLDER#DIGEST`` for a folder on this
+machine. The latter holds the folder's own name and a digest of its files, and no path: it is safe to publish, and
+stays right when the folder moves.
 """
 
+import glob
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from vidpara.errors import ModelError, reason, warn
+from vidpara.errors import ModelError, reason
 from vidpara.paths import PathLike
-from vidpara.storage.atomic import write_text
-from vidpara.storage.caching import digest, file_stamp
+from vidpara.storage.atomic import atomic_file
+from vidpara.storage.caching import folder_fingerprint
 from vidpara.storage.saved_format import CONFIG, read_config
 
 Token = str | bool | None
 
-TIMEOUT_SECONDS = 3.0  # How long to wait for the hub before using only the cache.
+BACKBONE_SETTINGS = ("model", "vlm", "encoder", "extractor", "summarizer")  # The arguments that name another model.
 _SAVED_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]  # Never a pickle.
+_LOCAL_NAME = re.compile(r"([^/]+)#([0-9a-f]{16})")
 
-# Backbones load on first use, long after `from_pretrained` has returned. So what it was told is kept here,
-# by name, and not on the model, where a checkpoint or a pickle would pick up the token.
-_current_access: ContextVar[dict[str, Any] | None] = ContextVar("hub access", default=None)
-_access_by_repo: dict[str, dict[str, Any]] = {}
-_recorded_commits: dict[str, str] = {}
-_resolved_commits: dict[str, str] = {}
-_responds: bool | None = None  # Whether the hub can be reached. None until a request has shown it.
+# Backbones load on first use, long after `from_pretrained` has returned. So its token and cache folder are kept
+# here, by repo, and not on the model, where a checkpoint or a pickle would pick up the token.
+_access: dict[str, dict[str, Any]] = {}
 
 
-def portable_name(name: str) -> str:
-    """Make a folder's path absolute, so that a saved model finds it from anywhere. A hub id is unchanged."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+def portable_name(name: PathLike) -> str:
+    """Name a folder by its contents, and note where it is. Any other name is returned as it is."""
+    if not os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112 (pathlib raises on odd names)
+        return str(name)
+    path = Path(folder).resolve()
+    digest = folder_fingerprint(path)
+    _note_place(digest, path)
+    return f"{path.name}#{digest}"
+
+
+def local_folder(name: str) -> Path | None:
+    """Return the folder that a name stands for, or None if it is a hub id."""
+    from huggingface_hub.utils import HFValidationError, validate_repo_id
+
+    if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
+        return Path(name).expanduser()
+    if local := _LOCAL_NAME.fullmatch(name):
+        if folder := _find(*local.groups()):
+            return folder
+        raise ModelError(
+            f"{name}: this model's folder, {local[1]}, has moved or changed. Put it, as it was, in the working folder "
+            "or beside the model that uses it, or give its path in place of this name."
+        )
+    try:
+        validate_repo_id(name.partition("@")[0])
+    except HFValidationError:
+        raise ModelError(
+            f"{name}: not a folder. Give a model's folder or its id on the Hugging Face hub. "
+            "If an earlier recipe writes this folder, run that first."
+        ) from None
+    return None
 
 
 def fingerprint(name: str) -> list[str]:
-    """Identify a model for a cache key: a folder by the state of its files, and a hub model by its commit."""
-    if Path(name).is_dir():
-        return [name, *(file_stamp(file) for file in sorted(Path(name).iterdir()) if file.is_file())]
-    return [name, *filter(None, [commit(name)])]
+    """Identify a model for a cache key: a folder by its contents, and a hub model by its commit."""
+    if local := _LOCAL_NAME.fullmatch(portable_name(name)):
+        return [local[2]]
+    return [name.partition("@")[0], *filter(None, [commit(name)])]
 
 
-@contextmanager
-def access(token: Token = None, cache_dir: PathLike | None = None) -> Iterator[None]:
-    """Use a token and a cache folder for every hub model that is loaded, or passed to `register`, in the block."""
-    given = {"token": token, "cache_dir": cache_dir and str(Path(cache_dir).expanduser().resolve())}
-    merged = (_current_access.get() or {}) | {key: value for key, value in given.items() if value is not None}
-    previous = _current_access.set(merged)
-    try:
-        yield
-    finally:
-        _current_access.reset(previous)
+def commit(name: str, *, revision: str | None = None) -> str | None:
+    """Return the commit that a name stands for, or None for a folder.
 
-
-def register(name: str, recorded_commit: str | None = None) -> None:
-    """Note that a backbone is to be loaded later with the current `access`, and at a saved model's commit."""
-    if not _is_hub_id(name):
-        return
-    if current := _current_access.get():
-        repo = name.partition("@")[0]
-        _access_by_repo[repo] = _access_by_repo.get(repo, {}) | current
-    if recorded_commit and "@" not in name:
-        in_use = _resolved_commits.get(name) or _recorded_commits.setdefault(name, recorded_commit)
-        if in_use != recorded_commit:
-            warn(
-                f"{name}: a model was saved with commit {recorded_commit[:8]} of it, but this process already uses "
-                f"{in_use[:8]}. Results may differ. Load that model first, or in a process of its own."
-            )
-
-
-def names_in(settings: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the strings among some settings that could be hub ids, including those in nested dicts."""
-    for key, value in settings.items():
-        if isinstance(value, str) and _is_hub_id(value):
-            yield value
-        elif isinstance(value, Mapping) and key != "vocabulary":
-            yield from names_in(value)
-
-
-def known_commit(name: str) -> str | None:
-    """Return the commit that a hub id stands for, if that is known without asking the hub."""
-    return _resolved_commits.get(name) or _recorded_commits.get(name) or _cached_commit(name)
-
-
-def commit(
-    name: str, *, revision: str | None = None, token: Token = None, cache_dir: PathLike | None = None
-) -> str | None:
-    """Return the commit hash that a model's name stands for, or None if the name is a folder.
-
-    Args:
-        name: A folder or a hub id, which may end in ``@revision``.
-        revision: A branch, tag or commit. A branch or tag is looked up on the hub, if the hub responds.
-        token: A Hugging Face access token. By default, the one from ``hf auth login``.
-        cache_dir: Where downloads are kept. By default, huggingface_hub's cache.
-
-    Raises:
-        ModelError: If the model is neither cached nor available from the hub.
+    With no revision it is the one in the cache, or else the newest. So a backbone changes only when it is updated.
     """
-    if _is_folder(name):
+    if local_folder(name):
         return None
-    name = _with_revision(name, revision)
-    if name not in _resolved_commits:
-        with access(token, cache_dir):
-            _resolved_commits[name] = _resolve(name)
-    return _resolved_commits[name]
+    repo, _, named = name.partition("@")
+    revision = revision or named
+    return (not revision and _cached_commit(repo)) or _download_config(repo, revision).parent.name
 
 
 def load_arguments(name: str, revision: str | None = None) -> tuple[str, dict[str, Any]]:
     """Return the source and the keywords with which a Hugging Face library loads exactly this model."""
-    if _is_folder(name):
-        return str(Path(name).expanduser()), {}
-    repo, resolved = name.partition("@")[0], commit(name, revision=revision)
-    if (config := _cached_config(f"{repo}@{resolved}")) and not _hub_responds(repo):
-        return str(config.parent), {"local_files_only": True}  # Given a hub id, transformers would still send requests.
-    return repo, {"revision": resolved, **_access(repo)}
+    if folder := local_folder(name):
+        return str(folder), {}
+    repo = name.partition("@")[0]
+    return repo, {"revision": commit(name, revision=revision), **_access.get(repo, {})}
+
+
+def config_file(name: str, revision: str | None = None) -> Path:
+    """Return the path of a model's ``config.json``, downloading only that file if `name` is a hub id."""
+    repo, _, named = name.partition("@")
+    return folder / CONFIG if (folder := local_folder(name)) else _download_config(repo, revision or named)
 
 
 def download(name: str, revision: str | None = None) -> Path:
-    """Return the folder of a model that vidpara saved, downloading it first if `name` is a hub id."""
+    """Return the folder of a model that vidpara saved. One on the hub follows its branch, and is downloaded."""
     from huggingface_hub import snapshot_download
 
-    if _is_folder(name):
-        return Path(name).expanduser()
-    name = _with_revision(name, revision or (None if "@" in name else "main"))
-    _resolved_commits.pop(name, None)  # Unlike a backbone, it follows its branch: its owner may just have pushed.
-    repo, config = name.partition("@")[0], config_file(name)
+    if folder := local_folder(name):
+        return folder
+    repo, snapshot = name.partition("@")[0], config_file(name, revision).parent
     try:
-        read_config(config.parent)  # Refuse another library's model before downloading its weights.
+        read_config(snapshot)  # Refuse another library's model before downloading its weights.
     except ModelError as error:
-        raise ModelError(f"{repo}: {str(error).removeprefix(f'{config.parent}/')}") from None
-    try:
-        options = {"revision": commit(name), "local_files_only": not _hub_responds(repo), **_access(repo)}
-        return Path(snapshot_download(repo, allow_patterns=_SAVED_FILES, **options))
-    except Exception as error:  # The client's errors share no base class with those of its transport.
-        raise download_error(name, error) or _unavailable(name, error) from None
+        raise ModelError(f"{repo}: {str(error).removeprefix(f'{snapshot}/')}") from None
+    with _downloading(repo):
+        options = {"revision": snapshot.name, "allow_patterns": _SAVED_FILES, **_access.get(repo, {})}
+        return Path(snapshot_download(repo, **options))
 
 
-def config_file(name: str) -> Path:
-    """Return the path of a model's ``config.json``, downloading only that file if `name` is a hub id."""
-    if _is_folder(name):
-        return Path(name).expanduser() / CONFIG
-    return _cached_config(_with_revision(name, commit(name))) or Path(name, CONFIG)
+def use_access(name: str, token: Token, cache_dir: PathLike | None) -> None:
+    """Load a hub model with this token and cache folder from now on. None leaves either as it is."""
+    given = {"token": token, "cache_dir": cache_dir and str(Path(cache_dir).expanduser().resolve())}
+    _access.setdefault(name.partition("@")[0], {}).update({k: v for k, v in given.items() if v is not None})
+
+
+def backbones(settings: Mapping[str, Any]) -> list[str]:
+    """List the models that some constructor arguments name, but for those that run on a server."""
+    nested = backbones(features) if isinstance(features := settings.get("features"), Mapping) else []
+    named = [] if settings.get("server") else [settings.get(key) for key in BACKBONE_SETTINGS]
+    return [name for name in named if isinstance(name, str) and name] + nested
+
+
+def commits_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return the commit of each of the `backbones` that has been downloaded, to be saved with the `settings`."""
+    return {name: cached for name in backbones(settings) if (cached := _cached_commit(name))}
+
+
+def located(settings: Mapping[str, Any], commits: Mapping[str, str], saved: Path) -> dict[str, Any]:
+    """Return settings that were read from the path `saved`, so that they name the backbones that they did then."""
+    found = dict(settings)
+    if isinstance(features := settings.get("features"), Mapping):
+        found["features"] = located(features, commits, saved)
+    for key in BACKBONE_SETTINGS:
+        if (name := settings.get(key)) not in backbones(settings):
+            continue
+        if local := _LOCAL_NAME.fullmatch(name):
+            _find(local[1], local[2], saved)
+        elif commits.get(name) and "@" not in name and commits[name] != _cached_commit(name):
+            found[key] = name if os.path.isdir(name) else f"{name}@{commits[name]}"  # noqa: PTH112
+        else:
+            found[key] = without_path(name, saved)
+    return found
+
+
+def without_path(name: str, saved: Path) -> str:
+    """Replace an absolute path, as format 1 allows in a file, by a name. The folder may have moved with that file."""
+    if not (path := Path(name)).is_absolute():
+        return name
+    tails = [Path(*path.parts[first:]) for first in range(1, len(path.parts))]
+    places = chain([path], (root / tail for tail in tails for root in _surroundings(saved)))
+    return portable_name(next((place for place in places if (place / CONFIG).is_file()), name))
 
 
 def download_error(name: str, error: BaseException) -> ModelError | None:
     """Explain an error if the hub or the connection caused it. Return None for any other error."""
     from huggingface_hub import errors
 
-    global _responds
-    _responds = None  # The connection may be back by the next attempt.
     repo, _, revision = name.partition("@")
     cause: BaseException | None = error
     while cause is not None:
@@ -162,124 +170,95 @@ def download_error(name: str, error: BaseException) -> ModelError | None:
                 "then log in with `hf auth login`, or set HF_TOKEN."
             )
         if isinstance(cause, errors.RevisionNotFoundError):
-            return ModelError(f"{repo}: the Hugging Face hub has no revision {revision!r} of it. Check the revision.")
+            return ModelError(
+                f"{repo}: the Hugging Face hub has no revision {revision!r} of it. Check the revision or, if a saved "
+                "model asks for it, take the newest by deleting it from that model's config.json."
+            )
         if isinstance(cause, errors.RepositoryNotFoundError):
             return ModelError(
                 f"{repo}: no such folder, and the Hugging Face hub has no such model. "
                 "Check the name. If the model is private, log in with `hf auth login`."
             )
         if isinstance(cause, errors.LocalEntryNotFoundError | errors.HfHubHTTPError):
-            return _unavailable(name, cause)
+            return _unavailable(repo, cause)
         cause = cause.__cause__
     return None
 
 
-def cache_subfolder(root: PathLike, key: str, name: str, step: float) -> Path:
-    """Return ``root/key``, the folder for an encoder's cached features, or the one that vidpara 0.1 filled.
-
-    Version 0.1 left the commit out of the key. Its folder is adopted if only one commit of the encoder was ever
-    downloaded, so that its features are not extracted again and the runs that read them still resume.
-    """
-    old = Path(root, digest([name], step))
-    if old.is_dir() and (current := commit(name)):
-        marker, config = old / ".commit", _cached_config(f"{name}@{current}")
-        if not marker.exists() and config and len(list(config.parent.parent.iterdir())) == 1:
-            write_text(marker, current)
-        if marker.exists() and marker.read_text(encoding="utf-8") == current:
-            return old
-    return Path(root, key)
-
-
-def _is_folder(name: str) -> bool:
-    """Tell a folder from a hub id, and refuse a name that is neither."""
-    if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112 (pathlib raises on odd names)
-        return True
-    if not _is_hub_id(name):
-        raise ModelError(
-            f"{name}: not a folder. Give a model's folder or its id on the Hugging Face hub. "
-            "If an earlier recipe writes this folder, run that first."
-        )
-    return False
-
-
-def _is_hub_id(name: str) -> bool:
-    from huggingface_hub.utils import HFValidationError, validate_repo_id
-
-    try:
-        validate_repo_id(name.partition("@")[0])
-    except HFValidationError:
-        return False
-    return not os.path.exists(name)  # noqa: PTH110
-
-
-def _with_revision(name: str, revision: str | None) -> str:
-    return f"{name.partition('@')[0]}@{revision}" if revision else name
-
-
-def _access(repo: str) -> dict[str, Any]:
-    return {"token": None, "cache_dir": None} | _access_by_repo.get(repo, {}) | (_current_access.get() or {})
-
-
-def _cached_config(name: str) -> Path | None:
+def _cached_commit(name: str) -> str | None:
     """Find the file that every model has. The cache keeps it in a folder named after the commit."""
     from huggingface_hub import try_to_load_from_cache
 
     repo, _, revision = name.partition("@")
-    found = try_to_load_from_cache(repo, CONFIG, _access(repo)["cache_dir"], revision or None)
-    return Path(found) if isinstance(found, str) else None
+    with suppress(ValueError):  # Not a hub id.
+        found = try_to_load_from_cache(repo, CONFIG, _access.get(repo, {}).get("cache_dir"), revision or None)
+        return Path(found).parent.name if isinstance(found, str) else None
+    return None
 
 
-def _cached_commit(name: str) -> str | None:
-    config = _cached_config(name)
-    return config.parent.name if config else None
-
-
-def _resolve(name: str) -> str:
+def _download_config(repo: str, revision: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    global _responds
-    repo, _, revision = name.partition("@")
-    cached = _cached_commit(name)
-    if recorded := _recorded_commits.get(name):
-        pinned = f"{repo}@{recorded}"
-        if _cached_commit(pinned) or not cached or _hub_responds(repo):
-            with suppress(ModelError):
-                return _resolve(pinned)
-    if not cached or (revision not in ("", cached) and _hub_responds(repo)):
-        try:
-            cached = Path(hf_hub_download(repo, CONFIG, revision=revision or None, **_access(repo))).parent.name
-        except Exception as error:  # The client's errors share no base class with those of its transport.
-            raise download_error(name, error) or _unavailable(name, error) from None
-        _responds = True
-    if recorded and recorded != cached:
-        warn(
-            f"{name}: a model was saved with commit {recorded[:8]} of it, which is not available. Using {cached[:8]}, "
-            f"so results may differ. To get the former, run `hf download {name} --revision {recorded}`."
-        )
-    return cached
+    with _downloading(f"{repo}@{revision}"):
+        return Path(hf_hub_download(repo, CONFIG, revision=revision or None, **_access.get(repo, {})))
 
 
-def _hub_responds(repo: str) -> bool:
-    """Ask the hub once, with a timeout. Several of the libraries' own requests have none, and would hang."""
-    from huggingface_hub import model_info
-    from huggingface_hub.errors import HfHubHTTPError
-
-    global _responds
-    if _responds is None:
-        try:
-            model_info(repo, timeout=TIMEOUT_SECONDS, token=_access(repo)["token"])
-            _responds = True
-        except HfHubHTTPError as error:  # A refusal is a response, but the libraries retry an overloaded server.
-            _responds = error.response.status_code < 429
-        except Exception:  # Offline mode, a timeout, or no route.
-            _responds = False
-    return _responds
+@contextmanager
+def _downloading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The client's errors share no base class with those of its transport.
+        raise download_error(name, error) or _unavailable(name.partition("@")[0], error) from None
 
 
-def _unavailable(name: str, error: BaseException) -> ModelError:
-    repo = name.partition("@")[0]
+def _unavailable(repo: str, error: BaseException) -> ModelError:
     return ModelError(
         f"{repo}: no such folder, and the Hugging Face hub did not provide it ({reason(error)}). "
         f"Check the name and the connection, or run `hf download {repo} --local-dir {repo}` on a "
         "connected machine and copy that folder into the working directory."
     )
+
+
+def _place_note(digest: str) -> Path:
+    """Return the file that says where a folder was last seen. It is not in the cache, which may be cleared."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "vidpara/folders", digest)
+
+
+def _note_place(digest: str, folder: Path) -> None:
+    if not (note := _place_note(digest)).exists() or note.read_bytes() != bytes(folder):
+        with atomic_file(note) as file:
+            file.write(bytes(folder))
+
+
+def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
+    """Look for a folder with these contents: where it was last seen, and then around the file that names it."""
+    note = _place_note(digest)
+    last_seen = [Path(os.fsdecode(note.read_bytes()))] if note.exists() else []
+    nearby = (
+        Path(root, found)
+        for depth in range(3)
+        for root in _surroundings(saved)
+        for found in glob.iglob("*/" * depth + glob.escape(name), root_dir=root)  # noqa: PTH207 (it skips hidden ones)
+    )
+    for folder in chain(last_seen, nearby):
+        if (folder / CONFIG).is_file() and folder_fingerprint(folder) == digest:
+            _note_place(digest, folder)
+            return folder
+    return None
+
+
+def _surroundings(saved: Path | None) -> list[Path]:
+    """List the working folder, and those that may be the project of a saved model."""
+    return [*(saved.resolve().parents[:-1][:5] if saved else []), Path.cwd()]
+
+
+known_commit = _cached_commit
+
+
+def register(name: str, recorded_commit: str | None = None) -> None:
+    """Superseded by `located`."""
+
+
+def cache_subfolder(root: PathLike, key: str, name: str, step: float) -> Path:
+    """Superseded by ``root / key``."""
+    return Path(root, key)

@@ -1,17 +1,20 @@
 """``save_pretrained`` and ``from_pretrained``, for everything that has a saved folder."""
 
 import dataclasses
+import inspect
 import tempfile
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
 from vidpara import zoo
-from vidpara.errors import ModelError, SettingError, StorageError, reason
+from vidpara.errors import ModelError, SettingError, StorageError, known_options, reason, require_known
 from vidpara.paths import PathLike
 from vidpara.runtime import is_main_process
-from vidpara.storage import hub
+from vidpara.storage import hub, migrations
 from vidpara.storage.atomic import atomic_folder, write_text
+from vidpara.storage.checkpoints import read_checkpoint
 from vidpara.storage.config_checks import checking_config
 from vidpara.storage.saved_format import CONFIG, open_saved, read_saved_json, saved_files, write_config
 
@@ -24,7 +27,7 @@ def locate(source: PathLike, revision: str | None = None) -> Path:
         folder = path
     elif name in zoo.list_pretrained():
         folder = zoo.folder(name)
-    elif not path.exists() and (isinstance(source, Path) or "/" not in name):
+    elif not path.exists() and (isinstance(source, Path) or not ("/" in name or "#" in name)):
         raise ModelError(
             f"{name}: neither a folder nor a model in the zoo ({', '.join(zoo.list_pretrained())}). Check the name."
         )
@@ -35,12 +38,35 @@ def locate(source: PathLike, revision: str | None = None) -> Path:
     return folder
 
 
+def open_source(
+    source: PathLike, revision: str | None, token: hub.Token, cache_dir: PathLike | None, overrides: Mapping[str, Any]
+) -> Path:
+    """Return the folder or checkpoint of `source`. Its backbones will load with the `token` and `cache_dir` too."""
+    hub.use_access(str(source), token, cache_dir)
+    path = Path(source).expanduser() if is_checkpoint(source) else locate(source, revision)
+    if token is not None or cache_dir is not None:
+        for settings in [overrides, {"extractor": zoo.DEFAULT_EXTRACTOR}, *_all_settings(path)]:
+            for name in hub.backbones(settings):
+                hub.use_access(name, token, cache_dir)
+    return path
+
+
+def _all_settings(path: Path) -> list[Mapping[str, Any]]:
+    """List the constructor arguments of a saved model, and of those that are saved inside it."""
+    if is_checkpoint(path):
+        return [read_checkpoint(path).get("hyper_parameters", {})]
+    return [open_saved((path / file).parent).settings for file in saved_files(path) if _is_model_config(path / file)]
+
+
+def _is_model_config(file: Path) -> bool:
+    return file.name == CONFIG and file.is_file() and "format_version" in read_saved_json(file)
+
+
 def is_saved_by_vidpara(source: PathLike) -> bool:
     """Tell a zoo name, or a folder or hub repo that ``save_pretrained`` wrote, from another library's model."""
     if str(source) in zoo.list_pretrained() or is_checkpoint(source):
         return True
-    config = hub.config_file(str(source))
-    return config.is_file() and isinstance(saved := read_saved_json(config), dict) and "format_version" in saved
+    return _is_model_config(hub.config_file(str(source)))
 
 
 def is_checkpoint(source: PathLike) -> bool:
@@ -65,6 +91,7 @@ def vidpara_class(name: str) -> Any:
 class Pretrained:
     """Adds saving, loading and uploading to a class. A dataclass only needs to inherit from it."""
 
+    @known_options
     def save_pretrained(self, folder: PathLike) -> None:
         """Write everything that `from_pretrained` needs into a folder.
 
@@ -81,8 +108,7 @@ class Pretrained:
             return
         with atomic_folder(Path(folder).expanduser(), saved_files) as staging:
             settings = self._save(staging)
-            commits = {name: commit for name in self._backbones(settings) if (commit := hub.known_commit(name))}
-            write_config(staging, class_name(type(self)), settings, commits)
+            write_config(staging, class_name(type(self)), settings, hub.commits_of(settings))
 
     @classmethod
     def from_pretrained(
@@ -111,22 +137,22 @@ class Pretrained:
         Raises:
             ModelError: If the source cannot be found, is damaged, or holds another class.
         """
-        if (source := source or zoo.DEFAULTS.get(cls.__name__)) is None:
+        defaults = (zoo.DEFAULTS[base.__name__] for base in cls.__mro__ if base.__name__ in zoo.DEFAULTS)
+        if (source := source or next(defaults, None)) is None:
             raise ModelError(f"The zoo has no {cls.__name__}. Give the folder of a trained one, or use for_data.")
-        with hub.access(token, cache_dir):
-            if is_checkpoint(source):
-                return cls._load_checkpoint(Path(source).expanduser(), overrides)
-            folder = locate(source, revision)
-            saved = open_saved(folder)
-            if saved.class_name.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
-                raise ModelError(
-                    f"{source}: holds a {saved.class_name}, not a {cls.__name__}. Load it with its own class."
-                )
-            for name in cls._backbones(saved.settings | overrides):
-                hub.register(name, saved.commits.get(name))
-            with checking_config(cls, folder, saved.settings, overridden=overrides):
-                return cls._load(folder, saved.settings, overrides)
+        path = open_source(source, revision, token, cache_dir, overrides)
+        if is_checkpoint(path):
+            return cls._load_checkpoint(path, overrides)
+        saved = open_saved(path)
+        if saved.class_name.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
+            raise ModelError(f"{source}: holds a {saved.class_name}, not a {cls.__name__}. Load it with its own class.")
+        if dataclasses.is_dataclass(cls):
+            require_known(cls.__name__, overrides, inspect.signature(cls).parameters)
+        settings = hub.located(migrations.upgrade_settings(cls, saved.settings), saved.commits, path)
+        with checking_config(cls, path, settings, overrides):
+            return cls._load(path, settings, overrides)
 
+    @known_options
     def push_to_hub(
         self, repo_id: str, description: str = "", *, private: bool = True, token: str | None = None
     ) -> str:
@@ -171,8 +197,7 @@ class Pretrained:
 
     @classmethod
     def _backbones(cls, settings: dict[str, Any]) -> list[str]:
-        """List the hub models that an object with these settings may load. Override it to add a default one."""
-        return list(hub.names_in(settings))
+        return hub.backbones(settings)
 
 
 def _model_card(cls: type, repo_id: str, description: str, folder: Path) -> str:

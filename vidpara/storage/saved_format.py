@@ -12,6 +12,7 @@ from vidpara.storage.text_files import parse_json, read_bytes
 FORMAT_VERSION = 1
 
 CONFIG = "config.json"
+VOCABULARY = "vocabulary.json"
 _FILES_OF_0_1 = ["model.safetensors", "vocabulary.json"]  # Version 0.1 did not list its files.
 
 
@@ -32,7 +33,7 @@ class SavedConfig(NamedTuple):
 
 
 def read_saved_json(path: PathLike) -> Any:
-    """Read a JSON file that vidpara wrote. It is always UTF-8, so the encoding is not detected."""
+    """Read a JSON file that vidpara wrote. It is always UTF-8."""
     try:
         text = read_bytes(path).decode("utf-8-sig")  # An editor may have added a byte order mark.
     except UnicodeDecodeError:
