@@ -10,8 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.toys import films
 from vidpara import Caption, Segment, Video
-from vidpara.stages import CaptionAgreement, VLMCaptioner, WindowProposer
+from vidpara.backbones.image_encoder import FeatureExtractor
+from vidpara.backbones.video_opener import VideoOpener
+from vidpara.stages import CaptionAgreement, ImageTextAgreement, VLMCaptioner, WindowProposer
 from vidpara.stages.scenes import split_into_parts
 from vidpara.storage.features import from_array
 
@@ -69,3 +72,14 @@ def test_an_unreachable_hub_is_one_line_with_a_remedy(tmp_path):
     assert done.returncode == 1
     assert VLMCaptioner.model in line
     assert "--local-dir" in line
+
+
+def test_image_text_agreement_looks_at_the_part_that_is_described(tmp_path, monkeypatch):
+    colours = dict(zip(films.COLOURS, np.eye(3, dtype=np.float32), strict=True))
+    monkeypatch.setattr(FeatureExtractor, "encode_texts", lambda _, texts: [colours[text] for text in texts])
+    monkeypatch.setattr(
+        FeatureExtractor, "encode_images", lambda _, images: np.stack([colours[films.colour_of(x)] for x in images])
+    )
+    part = VideoOpener(extractor="one/encoder")(films.write(tmp_path / "a.mp4"), start=4)
+    captions = [Caption(colour, start=0, end=2) for colour in colours]
+    assert ImageTextAgreement("another/encoder").score(captions, part) == [0, 0, 1]

@@ -59,7 +59,7 @@ class ImageTextAgreement(Pretrained):
         if features.spec.extractor != self.model:
             if video.path is None:
                 raise DataError(f"{video}: {features.spec}, not from {self.model}. Give the video file instead.")
-            features = self._encoder(video.path)
+            features = self._encoder(video.path, video.offset, video.offset + video.duration)
         texts = sorted({caption.text for caption in captions})
         embedded = dict(zip(texts, self._encoder.encode_texts(texts), strict=True))
         spans = [rows_within(features.times, caption.span or Segment(0, video.duration)) for caption in captions]
