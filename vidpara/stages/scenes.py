@@ -2,8 +2,10 @@
 
 import heapq
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +15,12 @@ from vidpara.records import DETAILS, Detail, Segment
 from vidpara.spans import edges_between
 from vidpara.storage.pretrained import Pretrained
 from vidpara.video.source import Video
-from vidpara.video.thumbnails import Thumbnails, patterns, still_runs
+from vidpara.video.thumbnails import HELD, Thumbnails, patterns, still_runs, sudden_changes, without_inset
 
 PARTS_PER_ROOT_SECOND = 1.1
-HELD_THUMBNAILS = 6  # A still picture that lasts for so many thumbnails is meant to be read, as a slide is.
+LONGEST_FLASH = 2  # A scene goes on through so many blank thumbnails, and ends at more.
 _DENSITY_FACTORS = {"brief": 0.75, "normal": 1.0, "full": 2.0}
+_prefetched: WeakKeyDictionary[Video, Thumbnails] = WeakKeyDictionary()
 
 
 def part_count(duration: float, most: int) -> int:
@@ -25,26 +28,27 @@ def part_count(duration: float, most: int) -> int:
     return max(1, min(round(PARTS_PER_ROOT_SECOND * math.sqrt(duration)), most))
 
 
-def split_into_parts(rows: NDArray[np.float32], count: int) -> list[slice]:
+def split_into_parts(rows: NDArray[np.float32], count: int, cuts: Collection[int] = ()) -> list[slice]:
     """Cut ``(rows, width)`` features into `count` runs of like rows.
 
-    Neighbouring runs merge in the order that adds least variance (Ward's criterion).
+    Neighbouring runs merge in the order that adds least variance (Ward's criterion). They merge last where the
+    second opens at one of the rows `cuts`.
     """
     total = len(rows)
     sums = rows.astype(np.float64)
     stop = {start: start + 1 for start in range(total)}  # The runs, by their first rows.
     before = {start: start - 1 for start in range(total + 1)}
 
-    def merge_of(left: int) -> tuple[float, int, int, int]:
+    def merge_of(left: int) -> tuple[bool, float, int, int, int]:
         right = stop[left]
         m, n = right - left, stop[right] - right
         gap = sums[left] / m - sums[right] / n
         # The small constant makes a still picture split evenly.
-        return m * n / (m + n) * (float(gap @ gap) + 1e-9), left, right, stop[right]
+        return right in cuts, m * n / (m + n) * (float(gap @ gap) + 1e-9), left, right, stop[right]
 
     merges = sorted(merge_of(start) for start in range(total - 1))
     while len(stop) > count:
-        _, left, right, end = heapq.heappop(merges)
+        *_, left, right, end = heapq.heappop(merges)
         if stop.get(left) != right or stop.get(right) != end:
             continue  # One of the two has merged since.
         sums[left] += sums[right]
@@ -61,7 +65,7 @@ def typical_row(rows: NDArray[np.float32], part: slice) -> int:
     return part.start + int(np.linalg.norm(rows[part] - rows[part].mean(0), axis=1).argmin())
 
 
-def cuts(rows: NDArray[np.float32]) -> set[int]:
+def _shot_starts(rows: NDArray[np.float32]) -> set[int]:
     """Find the rows that open a new shot: far from the row before, and far by this video's standards."""
     if len(rows) < 2:
         return set()
@@ -75,7 +79,8 @@ class SceneProposer(Pretrained):
     """Splits a video into consecutive scenes, at the points where its thumbnails change most. It needs no model.
 
     Blank frames and fades belong to no scene. A still picture is one scene however long it lasts, and a slide
-    show has at least one scene for each slide.
+    show has at least one scene for each slide, whatever a speaker's inset does. What passes a fixed camera gets
+    a scene of its own.
 
     Attributes:
         density: A video of `n` seconds has about ``density * sqrt(n)`` scenes.
@@ -98,24 +103,28 @@ class SceneProposer(Pretrained):
         require_positive(density=self.density, max_frames=self.max_frames)
         require_choice("detail", self.detail, DETAILS)
 
+    def prefetch(self, video: Video) -> None:
+        """Decode `video` for a later call of `propose`. This may run in another thread."""
+        _prefetched[video] = Thumbnails.of(video)
+
     def propose(self, video: Video) -> list[Segment]:
         """Return the scenes of `video`, in time order. A blank video has none, and gets a warning."""
-        thumbnails = Thumbnails.of(video)
+        thumbnails = _prefetched.pop(video, None) or Thumbnails.of(video)
         visible = np.flatnonzero(~thumbnails.blank)
         if not len(visible):
             warn(f"{video}: the picture is blank throughout, so there is nothing to describe.")
             return []
-        pixels, edges = thumbnails.pixels[visible], edges_between(thumbnails.times, thumbnails.duration)
-        scenes = []
-        for part in split_into_parts(patterns(pixels), self._count(still_runs(pixels), thumbnails.duration)):
-            between_blanks = np.split(visible[part], np.flatnonzero(np.diff(visible[part]) > 1) + 1)
-            longest = max(between_blanks, key=len)
-            scenes.append(Segment(edges[longest[0]], edges[longest[-1] + 1]))
-        return scenes
+        pixels, edges = without_inset(thumbnails.pixels[visible]), edges_between(thumbnails.times, thumbnails.duration)
+        after_blanks = set((np.flatnonzero(np.diff(visible) > LONGEST_FLASH + 1) + 1).tolist())
+        count = self._count(still_runs(pixels), thumbnails.duration)
+        parts = split_into_parts(patterns(pixels), count, sudden_changes(pixels) | after_blanks)
+        runs = np.split(visible, sorted(after_blanks | {part.start for part in parts[1:]}))
+        longest = sorted(runs, key=len, reverse=True)[: self.max_frames]
+        return sorted(Segment(edges[run[0]], edges[run[-1] + 1]) for run in longest)
 
     def _count(self, stills: list[int], duration: float) -> int:
         by_length = round(self.density * _DENSITY_FACTORS[self.detail] * math.sqrt(duration))
-        held = sum(length >= HELD_THUMBNAILS for length in stills)
+        held = sum(length >= HELD for length in stills)
         return min(max(by_length, held, 1), len(stills), self.max_frames)
 
 
@@ -142,7 +151,7 @@ class WindowProposer(Pretrained):
         rows, times = video.features.rows, edges_between(video.features.times, video.duration)
         parts = split_into_parts(rows, part_count(video.duration, self.max_parts))
         edges = [*(part.start for part in parts), len(rows)]
-        shot_starts = cuts(rows) | {0, len(rows)}
+        shot_starts = _shot_starts(rows) | {0, len(rows)}
         windows = set()
         for first, last in pairwise(index for index, row in enumerate(edges) if row in shot_starts):
             for scale in self.scales:

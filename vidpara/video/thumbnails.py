@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from vidpara.errors import DataError
@@ -15,6 +16,7 @@ SIZE = 32  # A thumbnail's side, in pixels.
 BLANK_SIDE = 192  # Frames are judged blank at this size, at which noise has averaged out and small print has not.
 BLANK_RANGE = 12  # Of 255.
 NOISE = 6  # Of 255: the most by which compression changes a thumbnail of a still picture.
+HELD = 6  # A still picture that lasts for so many thumbnails is meant to be read, as a slide is.
 
 
 class Thumbnails(NamedTuple):
@@ -41,7 +43,7 @@ class Thumbnails(NamedTuple):
 
         duration, reader = video.duration, VideoReader(video.path, BLANK_SIDE)
         frames = reader.sample(max(STEP, duration / MAX_THUMBNAILS), video.offset, video.offset + duration)
-        read = [(_shrink(image, SIZE, SIZE).ravel(), time - video.offset, is_blank(image)) for time, image in frames]
+        read = [(shrink(image, SIZE, SIZE).ravel(), time - video.offset, is_blank(image)) for time, image in frames]
         pixels, times, flat = map(np.array, zip(*read, strict=True))
         return cls(pixels, times, flat | _fading(pixels, flat), duration)
 
@@ -50,7 +52,7 @@ def is_blank(image: Image) -> bool:
     """Whether a ``(height, width, 3)`` frame is one flat colour, apart from noise and any black bars around it."""
     height, width, _ = image.shape
     if (scale := BLANK_SIDE / max(height, width)) < 1:
-        image = _shrink(image, max(round(width * scale), 1), max(round(height * scale), 1))
+        image = shrink(image, max(round(width * scale), 1), max(round(height * scale), 1))
     lit = image.max(2) > BLANK_RANGE
     rows, columns = np.flatnonzero(lit.any(1)), np.flatnonzero(lit.any(0))
     if not len(rows):
@@ -79,6 +81,38 @@ def still_runs(pixels: NDArray[np.uint8]) -> list[int]:
     return lengths
 
 
+def without_inset(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Leave out the pixels of a speaker's inset or a pointer, if what remains is a slide show."""
+    changed = _steps(pixels).reshape(-1, SIZE, SIZE, 3).max(3) > NOISE
+    # A slide's pixels change once and rest. An inset's go on changing.
+    moving = (changed[:-2] & changed[1:-1] & changed[2:]).any(0)
+    inset = sliding_window_view(np.pad(moving, 3), (7, 7)).any((2, 3))
+    if not 0 < inset.mean() < 1 / 3:
+        return pixels
+    rest = pixels[:, np.repeat(~inset.ravel(), 3)]
+    lengths = np.array(still_runs(rest))
+    held = lengths[lengths >= HELD]
+    if len(held) < 2 or held.sum() < 0.8 * len(pixels):
+        return pixels
+    # A room in which someone moves is still too, but it changes by a few pixels at a time.
+    sizes = changed[lengths.cumsum()[:-1] - 1][:, ~inset].sum(1)
+    return rest if np.median(sizes) >= SIZE / 4 else pixels
+
+
+def sudden_changes(pixels: NDArray[np.uint8]) -> set[int]:
+    """Find the thumbnails at which a calm picture starts or stops changing: a cut, or someone who passes through."""
+    if len(pixels) < 2:
+        return set()
+    peaks = _steps(pixels).max(1)
+    sudden = np.pad(peaks > 4 * max(float(np.median(peaks)), NOISE), 1)
+    first, last = np.flatnonzero(sudden[1:] & ~sudden[:-1]), np.flatnonzero(sudden[:-1] & ~sudden[1:])
+    return {*(first + 1).tolist(), *last.tolist()}
+
+
+def _steps(pixels: NDArray[np.uint8]) -> NDArray[np.int16]:
+    return np.abs(np.diff(pixels.astype(np.int16), axis=0))
+
+
 def _fading(pixels: NDArray[np.uint8], flat: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Find the frames between a flat frame (or either end of the video) and the same picture at full contrast."""
     contrast = pixels.reshape(len(pixels), -1, 3).std(1).mean(1)
@@ -93,7 +127,8 @@ def _fading(pixels: NDArray[np.uint8], flat: NDArray[np.bool_]) -> NDArray[np.bo
     return fading
 
 
-def _shrink(image: Image, width: int, height: int) -> Image:
+def shrink(image: Image, width: int, height: int) -> Image:
+    """Resize a frame by averaging its pixels."""
     from PIL.Image import Resampling, fromarray
 
     return np.asarray(fromarray(image).resize((width, height), Resampling.BOX))
