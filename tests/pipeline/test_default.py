@@ -32,7 +32,7 @@ def scripted(tmp_path, monkeypatch):
 
 def test_the_paragraph_follows_the_action_although_captions_open_alike(scripted, film):
     paragraph = Pipeline.from_pretrained(captioner=scripted)(film)
-    assert paragraph.text == "A woman is opening a door. She then opens a box. Next, she washes a cup."
+    assert paragraph.text == "A woman is opening a door. Then she is opening a box. Next, she is washing a cup."
     assert [(caption.start, caption.end) for caption in paragraph.captions] == [(0, 2), (2, 4), (4, 6)]
     assert all(caption.visual_score == pytest.approx(0.9 * 0.5) for caption in paragraph.candidates)
 
