@@ -1,9 +1,8 @@
 """Captioning segments with a pretrained vision-language model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from vidpara.backbones.server import ChatServer, ServerStage, check_address
 from vidpara.backbones.vlm import ChatBackend, View, load_backend
@@ -42,6 +41,8 @@ class VLMCaptioner(ServerStage):
         resolution: For SmolVLM: the side in pixels at which it sees a frame. By default, its own.
         english_only: Whether the model is known to write nothing but English.
         one_actor: Say "person" where captions of one scene disagree on who is there, as a small model's do.
+        timeout: Seconds to wait for each reply of a server.
+        retries: How often a request to a server is repeated after a passing fault.
     """
 
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -57,6 +58,8 @@ class VLMCaptioner(ServerStage):
     resolution: int | None = None
     english_only: bool = False
     one_actor: bool = False
+    timeout: float = field(default=120.0, compare=False)
+    retries: int = field(default=2, compare=False)
 
     def __post_init__(self) -> None:
         sizes = ["max_frames", "frames_per_caption", "max_tokens", "batch_size", "resolution"]
@@ -151,7 +154,3 @@ class VLMCaptioner(ServerStage):
             else:
                 self._backend = ChatServer(self.server, self.model)
         return self._backend
-
-    @classmethod
-    def _load(cls, folder: Path, settings: dict[str, Any], overrides: dict[str, Any]) -> Self:
-        return super()._load(folder, {"one_actor": True} | settings, overrides)  # 0.1.0 had it on, with no setting.
