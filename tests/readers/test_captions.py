@@ -124,10 +124,7 @@ def test_a_text_file_is_read_by_its_content(name, content, expected, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", "0:00\nOne.\n0:04\nTwo.", "begin with times"),
-        ("a.txt", "[00:01.00]One\n[00:04.00]Two", "begin with times"),
         ("a.txt", "a.mp4\tOne.\nb.mp4\tTwo.", "no header"),
-        ("a.txt", "AO8RW 0.0 6.9##one.\nAO8RW 7.0 9.0##two.", "no header"),
         ("a.txt", '{"a": "One.",\n"b": ', "not valid JSON"),
         ("a.txt", "<!DOCTYPE html>\n<p>Sign in</p>", "HTML"),
         ("a.yaml", "a: One.\nb: Two.", r"not read from \.yaml"),

@@ -6,14 +6,15 @@ from hypothesis import strategies as st
 
 from vidpara import Caption, Paragraph, VidparaError, export
 from vidpara.readers.captions import read_entries
-from vidpara.readers.subtitles import parse_subtitles
+from vidpara.readers.subtitles import DESCRIPTIONS_NOTE, WORD_JOINER
+from vidpara.readers.subtitles import parse_subtitles as parse_entry
 
 SAID = [Caption("Rain & wind came", start=1, end=2.5), Caption("in 1984", start=3, end=64)]
 SEGMENTS = [{"id": n, "start": c.start, "end": c.end, "text": f" {c.text}"} for n, c in enumerate(SAID)]
 ASS_HEAD = "[Script Info]\nTitle: x\n\n[Events]\nFormat: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text\n"  # noqa: E501
 FILES = {
     "styled.srt": "1\n00:00:01,000 --> 00:00:02,500 X1:4 X2:60\n"
-    '{\\an8}<font color="red"><c.loud>Rain</c></font> &amp; <v Jo>wind\\Ncame\n\n'
+    '{\\an8}<font color="red"><c.loud>Rain</c></font> &amp; <b>wind\\Ncame\n\n'
     "2\n00:00:03,000 --> 00:01:04,000\nin\n1984\n",
     "double_spaced.srt": "1\n\n00:00:01,000 --> 00:00:02,500\n\nRain & wind came\n\n\n\n"
     "2\n\n00:00:03,000 --> 00:01:04,000\n\nin 1984",
@@ -71,6 +72,10 @@ def test_a_transcripts_quotation_marks_are_text(tmp_path):
     assert read_entries(path)["a"].prediction == ['"Go," he said.', '"Now']
 
 
+def parse_subtitles(text, where):
+    return parse_entry(text, where).captions
+
+
 def cues(*timed):
     return "WEBVTT\n\n" + "".join(f"00:{start:06.3f} --> 00:{end:06.3f}\n{text}\n\n" for start, end, text in timed)
 
@@ -115,7 +120,7 @@ def test_a_header_alone_is_a_video_with_no_captions():
 
 
 def test_subtitles_lose_their_styling_and_keep_their_words():
-    vtt = "WEBVTT\n\nNOTE hi\n\nintro\n00:01.000 --> 00:02.500 align:start\n<v Ann>Tom &amp; <i>Jo</i>\nrun\n\nNOTE bye"
+    vtt = "WEBVTT\n\nNOTE hi\n\nintro\n00:01.000 --> 00:02.500 align:start\n<c.a>Tom &amp; <i>Jo</i>\nrun\n\nNOTE bye"
     srt = "1\n00:00:01,000 --> 00:00:02,500\n{\\an8}Tom & <i>Jo</i>\nrun\n"
     assert parse_subtitles(vtt, "a") == parse_subtitles(srt, "a") == [Caption("Tom & Jo run", start=1, end=2.5)]
 
@@ -136,3 +141,65 @@ def test_any_text_survives_subtitles(texts):
         assert "<script>" not in written
         read = parse_subtitles(written, "a")
         assert [(c.text, c.span) for c in read] == [(c.sentence, c.span) for c in captions]
+
+
+def said(text):
+    return [(c.speaker, c.text, c.start, c.end) for c in parse_entry(text, "a").as_sentences()]
+
+
+@pytest.mark.parametrize("label", ["{}: ", "<v {}>", "<v.loud {}>", "- {}: ", ">> {}: "])
+def test_a_speakers_name_is_never_inside_a_sentence(label):
+    ann, bo = label.format("Ann Lee"), label.format("Bo")
+    text = cues((0, 2, f"{ann}We are late because"), (2, 4, f"{ann}the bus left."), (5, 6, f"{bo}Then we\nwalk."))
+    assert said(text) == [("Ann Lee", "We are late because the bus left.", 0, 4), ("Bo", "Then we walk.", 5, 6)]
+
+
+@pytest.mark.parametrize("cue", ["ANN: Wait\nBO: No.", "<v ANN>Wait</v> <v BO>No.</v>"])
+def test_two_speakers_in_one_cue(cue):
+    assert said(cues((0, 2, cue))) == [("ANN", "Wait", 0, 2), ("BO", "No.", 0, 2)]
+
+
+def test_other_labels_are_text():
+    texts = ["Step 1: Sand it.", "Step 2: Paint it.", "Let it dry.", "Go on.", "Wait.", "Go home.", "Sleep."]
+    assert [text for _, text, *_ in said(cues(*((n, n + 1, text) for n, text in enumerate(texts))))] == texts
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        ["<u>Sand</u> it well.", "Sand it well.", "Sand <u>it</u> well.", "Sand it <u>well.</u>"],
+        ['<font color="red">Sand</font> it well.', *["Sand it well.", "Sand <b>it</b> well.", "Sand it well."]],
+        ["Sand", "Sand it", "Sand it very", "Sand it very well."],
+    ],
+)
+def test_a_line_that_is_highlighted_word_by_word_is_said_once(shown):
+    text = "Sand it very well." if shown[0] == "Sand" else "Sand it well."
+    twice = cues(*((n, n + 1, cue) for n, cue in enumerate(shown * 2)))
+    assert said(twice) == [(None, text, 0, 4), (None, text, 4, 8)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "whole"),
+    [
+        ("先把木板的表面", "仔细打磨光滑。", "先把木板的表面仔细打磨光滑。"),
+        ("Primero lija toda la superficie", "de la tabla con cuidado.", None),
+    ],
+)
+@pytest.mark.parametrize("in_one_cue", [False, True])
+def test_each_sentence_of_bilingual_subtitles_is_in_one_language(first, second, whole, in_one_cue):
+    lines = [(0, 2, "First sand the whole surface"), (0, 2, first), (2, 4, "of the board with care."), (2, 4, second)]
+    if in_one_cue:
+        lines = [(*upper[:2], f"{upper[2]}\n{lower[2]}") for upper, lower in (lines[:2], lines[2:])]
+    english = "First sand the whole surface of the board with care."
+    assert said(cues(*lines)) == [(None, english, 0, 4), (None, whole or f"{first} {second}", 0, 4)]
+
+
+def test_vidparas_own_subtitles_are_descriptions_with_marked_speech():
+    srt = f"1\n00:00:01,000 --> 00:00:02,000\nHe presses [Start].{WORD_JOINER}\n"
+    vtt = f"WEBVTT\n\n{DESCRIPTIONS_NOTE}\n\n00:01.000 --> 00:02.000\nHe presses [Start].\n"
+    for text in (srt, vtt):
+        assert not parse_entry(text, "a").spoken
+        assert parse_entry(f"{text}\n00:00:02,000 --> 00:00:03,000\n[Speech] Go.", "a").as_sentences() == [
+            Caption("He presses [Start].", start=1, end=2),
+            Caption("Go.", start=2, end=3, heard=True),
+        ]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vidpara import Caption
-from vidpara.text.fragments import join_fragments
+from vidpara.text.fragments import join_fragments, split_prose
 from vidpara.text.tokens import words
 
 
@@ -50,3 +50,38 @@ def test_no_word_is_lost_and_times_stay_in_order(texts):
     assert words(" ".join(caption.text for caption in joined)) == words(" ".join(texts))
     times = [time for caption in joined for time in (caption.start, caption.end)]
     assert times == sorted(times)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["A man waves a U.S. flag at Dr. Lee.", "It is Cats vs. Dogs today."],
+        ["Das Fest beginnt am 5. Juni im Hof.", "Es kommen ca. 80 Gäste bzw. Nachbarn."],
+    ],
+)
+def test_an_abbreviation_ends_no_sentence_wherever_the_cues_break(sentences):
+    tokens = " ".join(sentences).split()
+    for cut in range(1, len(tokens)):
+        joined = join_fragments(cues(" ".join(tokens[:cut]), " ".join(tokens[cut:])))
+        assert [caption.text for caption in joined] == sentences
+
+
+def test_speech_is_not_joined_to_a_description():
+    given = [Caption("a man waves"), Caption("hello there", heard=True)]
+    assert join_fragments(given) == given
+
+
+def test_prose_breaks_at_headings_and_list_items_and_not_at_wrapped_lines():
+    text = "Repairs\nPress the [Start] button and wait for\nDr. Lee to arrive. Then leave.\n\n- a pump\n2. A tube"
+    expected = [
+        "Repairs",
+        "Press the [Start] button and wait for Dr. Lee to arrive.",
+        "Then leave.",
+        "a pump",
+        "A tube",
+    ]
+    assert [caption.text for caption in split_prose(text)] == expected
+
+
+def test_prose_without_punctuation_is_cut_into_even_pieces():
+    assert [len(words(caption.text)) for caption in split_prose("and so on " * 17)] == [17, 17, 17]

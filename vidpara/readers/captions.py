@@ -13,7 +13,7 @@ from vidpara.readers.columns import Columns
 from vidpara.readers.entries import VideoCaptions
 from vidpara.readers.in_memory import as_document
 from vidpara.readers.layouts import parse_document, parse_records
-from vidpara.readers.plain_text import parse_lines
+from vidpara.readers.plain_text import parse_plain_text
 from vidpara.readers.spreadsheets import EXCEL_SUFFIXES
 from vidpara.readers.subtitles import SUBTITLE_SUFFIXES, looks_like_subtitles, parse_subtitles
 from vidpara.readers.tables import parse_table, read_table, starts_with_header
@@ -122,12 +122,12 @@ def _read_file(path: Path, columns: Columns, encoding: str | None) -> dict[str, 
     if suffix in _JSON_SUFFIXES or _OPENS_LIKE_JSON.match(text):
         return _parse_json(text, path, columns)
     if suffix in SUBTITLE_SUFFIXES or looks_like_subtitles(text):
-        return {stem: VideoCaptions(parse_subtitles(text, name), sentences=True, spoken=True)}
+        return {stem: parse_subtitles(text, name)}
     if starts_with_header(text, columns):
         return group_by_video(parse_table(text, name, columns), name, stem, columns)
     if suffix in _UNREAD_SUFFIXES:
         raise unread
-    return {stem: VideoCaptions(parse_lines(text, name), sentences=True)}
+    return {stem: parse_plain_text(text, name)}
 
 
 def _parse_json(text: str, path: Path, columns: Columns) -> dict[str, VideoCaptions]:

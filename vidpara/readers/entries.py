@@ -1,8 +1,16 @@
 """`VideoCaptions`: what a file says about one video."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from vidpara.records import Caption, Text
+from vidpara.text.fragments import detect_language, join_fragments, split_prose
+
+SPEAKING_RATE = 15  # Characters a second.
+
+_SPEECH_LABEL = re.compile(r"\[Speech(?:, ([^\]]+))?\] ")
 
 
 class VideoCaptions(NamedTuple):
@@ -27,6 +35,24 @@ class VideoCaptions(NamedTuple):
     alternatives: bool = False
 
     @property
+    def references(self) -> list[list[Caption]]:
+        """The captions of each separate description."""
+        return [[caption] for caption in self.captions] if self.alternatives else [self.captions]
+
+    def as_sentences(self, language: str | None = None) -> list[Caption]:
+        """Return captions as they are, and speech or prose as whole sentences. `language` is an ISO 639-1 code."""
+        if not self.spoken:
+            return self.captions
+        if any(caption.start is not None for caption in self.captions):
+            return join_fragments(self.captions, language)
+        language = language or detect_language(" ".join(caption.text for caption in self.captions)) or "en"
+        return [
+            replace(paragraph, text=sentence.text, speaker=sentence.speaker or paragraph.speaker)
+            for paragraph in self.captions
+            for sentence in split_prose(paragraph.text, language)
+        ]
+
+    @property
     def paragraphs(self) -> list[str]:
         """The captions as references: one paragraph of sentences, or else a paragraph each."""
         texts = [caption.sentence if self.sentences else caption.text for caption in self.captions]
@@ -49,3 +75,21 @@ class VideoCaptions(NamedTuple):
         if not all(caption.span for caption in self.captions):
             return self
         return self._replace(captions=sorted(self.captions, key=lambda caption: (caption.start, caption.end)))
+
+
+def with_speech_mark(caption: Caption) -> Caption:
+    """Turn the label of ``[Speech] Hello.`` or ``[Speech, Ann] Hello.`` into the caption's fields."""
+    if not (label := _SPEECH_LABEL.match(caption.text)):
+        return caption
+    return replace(caption, text=caption.text[label.end() :], heard=True, speaker=label[1] or caption.speaker)
+
+
+def with_ends(speech: Sequence[Caption]) -> list[Caption]:
+    """End each open segment where the next one starts, and the last one after the time that it takes to say."""
+    closed = list(speech)
+    for position, said in enumerate(speech):
+        if said.start is not None and said.end is None:
+            following = speech[position + 1].start if position + 1 < len(speech) else None
+            end = round(said.start + len(said.text) / SPEAKING_RATE, 3) if following is None else following
+            closed[position] = replace(said, end=max(end, said.start))
+    return closed

@@ -1,29 +1,80 @@
-"""Reading a text file of one caption a line, and refusing text that is really something else."""
+"""Reading a text file: one caption a line, prose, or a transcript with a time above each turn."""
 
-import re
+from dataclasses import replace
+from itertools import pairwise
+
+import regex
 
 from vidpara.errors import DataError
-from vidpara.records import Caption
+from vidpara.readers.entries import VideoCaptions, with_ends
+from vidpara.readers.times import parse_time
+from vidpara.records import CLOSERS, FULL_STOPS, Caption
+from vidpara.text.fragments import NAME, UNPUNCTUATED_WORDS, paragraphs_of
+from vidpara.text.tokens import split_sentences, words
 
+_TIME = r"[\[(]?(?P<time>\d+:\d\d(?::\d\d)?(?:[.,]\d+)?)[\])]?"
+_TURN = regex.compile(  # "Ann  0:07", "Ann (00:07):", "0:07" or "0:07 Ann" alone on a line, or "[0:07] Ann: Hello."
+    rf"(?:(?P<name>{NAME}):?\s+)?{_TIME}:?|(?:(?P<name>{NAME})\s+{_TIME}|{_TIME}[\s-]+(?P<name>{NAME})):\s*(?P<said>.*)"
+    rf"|{_TIME}\s+(?P<name>Speaker \d+)"
+)
+_FOOTER = regex.compile(r"(?i)transcribed (by|with) \S+")
+_SECTION_TITLE = regex.compile(r"## \d+(:\d\d){1,2}( |$)")  # As vidpara writes above each part of a long video.
+_SPEECH = regex.compile(r"\[Speech: ((?:[^\[\]]|\[[^\[\]]*\])*)\]")
+_MARKUP = regex.compile(r"(?i)<\?xml|<!doctype|<(html|transcript|timedtext)\b|\{\\rtf|%PDF")
 _NOT_PROSE = {  # A file is refused if at least half of its lines match one of these.
     r"[\[(]?\d+:\d\d|\d+(\.\d+)?[\s,;-]+\d+(\.\d+)?[\s,;]": (
         "its lines begin with times, in no subtitle format that vidpara reads. "
         "Convert it to SRT, or to a table with the header start,end,text"
     ),
-    r"[^\t]*\S\t+\S|\S+ [\d.]+ [\d.]+##|\S+\.(?i:mp4|mov|avi|mkv|webm)[,;:| ]": (
-        "its lines are rows of a table, and there is no header. "
-        "Save it as CSV or TSV, with a first row such as video,sentence"
+    r"[^\t]*\S\t+\S|\S+ [\d.]+ [\d.]+##|(?=\S*[\d_]|\S+\.(?i:mov|avi|mkv|webm))(?!\d+([.)]|[a-z]{1,4})\s)[\w.#/-]{4,}"
+    r"[,;:| ]": (
+        "its lines begin with ids, as the rows of a table do, and there is no header. "
+        "Put a tab after each id, and add the first line video<tab>sentence"
     ),
 }
-_MARKUP = re.compile(r"<\?xml|<!doctype|<(html|transcript|timedtext)\b|\{\\rtf|%PDF", re.IGNORECASE)
 
 
-def parse_lines(text: str, name: str) -> list[Caption]:
-    """Return a caption for each line that is not blank."""
+def parse_plain_text(text: str, where: str) -> VideoCaptions:
+    """Read a text that is in no stricter format. Refuse one that is really markup, or a table with no header."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if _MARKUP.match(lines[0]):
-        raise DataError(f"{name}: it is XML, HTML, RTF or PDF, not plain text. Save it as plain text, CSV or SRT.")
+        raise DataError(f"{where}: it is XML, HTML, RTF or PDF, not plain text. Save it as plain text, CSV or SRT.")
+    if turns := _timed_turns(lines):
+        return VideoCaptions(with_ends(turns), sentences=True, spoken=True)
+    if _SPEECH.search(text) or any(map(_SECTION_TITLE.match, lines)):
+        parts = (part for line in lines if not _SECTION_TITLE.match(line) for part in enumerate(_SPEECH.split(line)))
+        runs = [Caption(run.strip(), heard=position % 2 == 1) for position, run in parts]
+        return VideoCaptions([replace(run, text=one) for run in runs for one in split_sentences(run.text)], True)
+    paragraphs = paragraphs_of(text)
+    if 2 * sum(paragraph.speaker is not None for paragraph in paragraphs) >= len(paragraphs):
+        return VideoCaptions(paragraphs, sentences=True, spoken=True)
     for pattern, problem in _NOT_PROSE.items():
-        if sum(re.match(pattern, line) is not None for line in lines) >= max(len(lines) / 2, 2):
-            raise DataError(f"{name}: {problem}.")
-    return [Caption(line) for line in lines]
+        if sum(regex.match(pattern, line) is not None for line in lines) >= max(len(lines) / 2, 2):
+            raise DataError(f"{where}: {problem}.")
+    if _is_prose(lines):
+        return VideoCaptions(paragraphs, sentences=True, spoken=True)
+    return VideoCaptions([Caption(line) for line in lines], sentences=True)
+
+
+def _timed_turns(lines: list[str]) -> list[Caption]:
+    """Read what Otter, Teams, Rev and YouTube's transcript panel give. A title above the first turn is no speech."""
+    headers = {number: found for number, line in enumerate(lines) if (found := _TURN.fullmatch(line))}
+    if not headers or min(headers) > (10 if len(headers) > 1 else 0):
+        return []
+    turns = []
+    for first, following in pairwise([*headers, len(lines) - bool(_FOOTER.fullmatch(lines[-1]))]):
+        said = " ".join([headers[first]["said"] or "", *lines[first + 1 : following]]).strip()
+        turns.append(Caption(said, start=parse_time(headers[first]["time"]), speaker=headers[first]["name"]))
+    return [turn for turn in turns if turn.text]
+
+
+def _is_prose(lines: list[str]) -> bool:
+    """Whether the lines are paragraphs, or were wrapped in the middle of sentences, and so are not a caption each."""
+    sentences = sum(len(split_sentences(line)) for line in lines)
+    if sentences >= 1.5 * len(lines) or sum(len(words(line)) for line in lines) > 2 * UNPUNCTUATED_WORDS * len(lines):
+        return True
+    broken = sum(
+        not above.rstrip(CLOSERS).endswith(tuple(FULL_STOPS)) and not line[0].isupper()
+        for above, line in pairwise(lines)
+    )
+    return broken >= len(lines) / 4 and (sentences > len(lines) or lines[0][0].isupper())

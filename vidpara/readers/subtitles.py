@@ -6,16 +6,24 @@ notes and cue names for speech and drops a last line that is a number. It does n
 
 import html
 import re
-from collections.abc import Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
 from vidpara.errors import DataError, reason
+from vidpara.readers.entries import VideoCaptions, with_speech_mark
 from vidpara.readers.times import seconds
 from vidpara.records import Caption
+from vidpara.text.fragments import differ_in_language, name_speakers
 
 SUBTITLE_SUFFIXES = {".srt", ".vtt", ".sbv", ".ass", ".ssa", ".ttml", ".dfxp", ".smi", ".sami", ".sub"}
 SHORTEST_CUE = 0.1  # Seconds. Rolling captions hold the finished line in cues shorter than this.
+
+# How vidpara marks the subtitles that it writes. SRT has no notes, so its first cue ends in an invisible character.
+DESCRIPTIONS_NOTE = "NOTE Descriptions written by vidpara"
+WORD_JOINER = "\u2060"
+SPEECH_LABEL = "[Speech] "
 
 _ARROW = re.compile(r"(\d[\d:.,]*)\s*-->\s*(\d[\d:.,]*)(?:\s.*)?")
 _SBV_TIMING = re.compile(r"(\d+:\d\d:\d\d\.\d+),(\d+:\d\d:\d\d\.\d+)")
@@ -35,6 +43,7 @@ _MARKUP = re.compile(
     r"|<(?:v|font|span|lang)(?:\.[^<>\s]*)? [^<>]*>|<\d[\d:.]*>|\{\\\w[^{}]*\}",
     re.IGNORECASE,
 )
+_VOICE = re.compile(r"<v(?:\.[^<>\s]*)? ([^<>]*)>")
 _LINE_BREAK = re.compile(r"\\[Nh]|(?i:<br */?>|\[br\])")
 _ENTITY = re.compile(r"&#?\w+;")
 
@@ -43,6 +52,8 @@ class _Cue(NamedTuple):
     start: float
     end: float
     lines: list[str]
+    styled: str = ""  # The text with its markup.
+    speaker: str | None = None
 
 
 def looks_like_subtitles(text: str) -> bool:
@@ -53,8 +64,13 @@ def looks_like_subtitles(text: str) -> bool:
     return timed or text.startswith(("WEBVTT", "[INFORMATION]")) or _pysubs2_format(text) is not None
 
 
-def parse_subtitles(text: str, where: str) -> list[Caption]:
-    """Return a caption for each cue that has text. A line that rolling captions repeat is returned once.
+def written_by_vidpara(text: str) -> bool:
+    """Whether the text of a subtitle file, or of a track's cues, is vidpara's description of a video."""
+    return re.search(rf"^{DESCRIPTIONS_NOTE}|{WORD_JOINER}\s*$", text[:5000], re.MULTILINE) is not None
+
+
+def parse_subtitles(text: str, where: str) -> VideoCaptions:
+    """Return a caption for each cue that has text. What rolling or highlighted captions repeat is returned once.
 
     Args:
         text: Subtitles in any known format, which is recognised from the text itself.
@@ -66,8 +82,32 @@ def parse_subtitles(text: str, where: str) -> list[Caption]:
         cues = _read_blocks(text, where) or _read_one_line_cues(text, where)
     if not cues and not _is_empty_vtt(text):
         raise DataError(f"{where}: there are no subtitle cues in it. Give an SRT, WebVTT, SBV or ASS file.")
-    cues = _without_rolling([cue for cue in cues if cue.lines])
-    return [Caption(" ".join(cue.lines), start=cue.start, end=cue.end) for cue in cues]
+    cues = [cue for cue in cues if cue.lines]
+    captions = list(map(with_speech_mark, map(_as_caption, cues)))
+    if written_by_vidpara(text) or any(caption.heard for caption in captions):
+        return VideoCaptions(captions, sentences=True)
+    cues = _without_highlighting(_without_rolling(cues))
+    return VideoCaptions(_by_line(cues), sentences=True, spoken=True)
+
+
+def _as_caption(cue: _Cue) -> Caption:
+    return Caption(" ".join(cue.lines), start=cue.start, end=cue.end, speaker=cue.speaker)
+
+
+def _by_line(cues: Sequence[_Cue]) -> list[Caption]:
+    """Join each cue's lines, unless they are by different speakers or in two languages."""
+    pairs = [cue.lines for cue in cues if len(cue.lines) == 2]
+    bilingual = len(pairs) > len(cues) / 2 and differ_in_language(*zip(*pairs, strict=True))
+    lines = iter(name_speakers([replace(_as_caption(cue), text=line) for cue in cues for line in cue.lines]))
+    captions = []
+    for cue in cues:
+        captions.append(next(lines))
+        for line in islice(lines, len(cue.lines) - 1):
+            if bilingual or line.speaker not in (None, captions[-1].speaker):
+                captions.append(replace(line, speaker=line.speaker or captions[-1].speaker))
+            else:
+                captions[-1] = replace(captions[-1], text=f"{captions[-1].text} {line.text}")
+    return captions
 
 
 def _is_empty_vtt(text: str) -> bool:
@@ -94,10 +134,10 @@ def _read_with_pysubs2(text: str, format_: str, where: str) -> list[_Cue]:
     except (pysubs2.Pysubs2Error, ValueError, SyntaxError, NotImplementedError) as error:
         raise DataError(f"{where}: not readable as {format_.upper()} ({reason(error)}). Convert it to SRT.") from None
     # A line that is drawn in several layers is said once, and the lines of a script may come in any order.
-    distinct = dict.fromkeys((event.start, event.end, event.plaintext) for event in events)
+    distinct = {(event.start, event.end, event.plaintext): event for event in events}
     return [
-        _Cue(start / 1000, end / 1000, _tidy(said.split("\n")))
-        for start, end, said in sorted(distinct, key=lambda event: event[0])
+        _Cue(event.start / 1000, event.end / 1000, _tidy(event.plaintext.split("\n")), event.text, event.name or None)
+        for event in sorted(distinct.values(), key=lambda event: event.start)
     ]
 
 
@@ -110,7 +150,7 @@ def _read_blocks(text: str, where: str) -> list[_Cue]:
     if broken := [n for n, line in enumerate(lines) if n not in timings and re.match(r"\d+:\d+\S* *(-+>|[–—]>)", line)]:
         raise DataError(f"{where}, line {broken[0] + 1}: a cue's times are malformed. Write them as 'start --> end'.")
     numbered = bool(timings) and any(line.isdigit() for line in lines[: min(timings)])
-    cues = []
+    cues: list[_Cue] = []
     for first, following in pairwise([*timings, len(lines)]):
         body = lines[first + 1 : following]
         if following < len(lines):
@@ -122,8 +162,16 @@ def _read_blocks(text: str, where: str) -> list[_Cue]:
         start, end = (
             seconds(time, f"{where}, line {first + 1}", marks=".,") or 0.0 for time in timings[first].groups()
         )
-        cues.append(_Cue(start, end, _tidy([_without_markup(line) for block in blocks for line in block])))
+        cues += _by_voice(start, end, "\n".join(line for block in blocks for line in block))
     return cues
+
+
+def _by_voice(start: float, end: float, styled: str) -> Iterator[_Cue]:
+    """Make a cue for each of WebVTT's ``<v Name>`` spans, and one for the text before them."""
+    parts = [None, *_VOICE.split(styled)]
+    for voice, said in zip(parts[::2], parts[1::2], strict=True):
+        lines = _tidy([_without_markup(line) for line in said.split("\n")])
+        yield _Cue(start, end, lines, said, voice and html.unescape(voice).strip())
 
 
 def _without_next_label(body: list[str], is_vtt: bool, numbered: bool) -> list[str]:
@@ -152,6 +200,20 @@ def _without_markup(line: str) -> str:
 def _tidy(lines: Sequence[str]) -> list[str]:
     """Drop blank lines, extra spaces, and the invisible characters that guard markup or set the writing direction."""
     return [tidy for line in lines if (tidy := " ".join(re.sub("[\u2060\u200e\u200f]", "", line).split()))]
+
+
+def _without_highlighting(cues: Sequence[_Cue]) -> list[_Cue]:
+    """Merge the cues that show one line again and again, each time with the next word marked or added."""
+    texts = [" ".join(cue.lines) for cue in cues]
+    grows = sum(later.startswith(f"{earlier} ") for earlier, later in pairwise(texts)) >= max(2, len(cues) / 2)
+    kept = list(cues[:1])
+    for (earlier, before), (cue, text) in pairwise(zip(cues, texts, strict=True)):
+        restyled = text == before and cue.styled not in (earlier.styled, kept[-1].styled)
+        if cue.start < earlier.end + 1 and (restyled or (grows and text.startswith(f"{before} "))):
+            kept[-1] = kept[-1]._replace(end=cue.end, lines=cue.lines)
+        else:
+            kept.append(cue)
+    return kept
 
 
 def _without_rolling(cues: Sequence[_Cue]) -> list[_Cue]:

@@ -90,3 +90,12 @@ def _below_header(where: str, header: Sequence[Any], grid: Grid, columns: Column
 
 def _filled(cell: Any) -> bool:
     return cell is not None and bool(str(cell).strip())
+
+
+def read_csv(path: PathLike, required: Sequence[str]) -> list[Record]:
+    """Read a table's rows, each with its place for messages. Refuse a table that lacks a `required` column."""
+    columns = Columns(dict(zip(("video", "sentence"), required, strict=False)))
+    records = read_table(path, columns)
+    if absent := [name for name in required if name not in records[0].cells]:
+        raise DataError(f"{path}: there is no column {first_few(absent)}. Check that it is the right file.")
+    return records

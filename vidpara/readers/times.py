@@ -84,3 +84,11 @@ def _in_seconds(number: float, unit: str | None, fps: float | None, where: str) 
 
 def _as_text(value: Any) -> str:
     return "" if value is None else str(value).translate(_FULL_WIDTH).strip()
+
+
+def parse_time(text: str) -> float:
+    """Return the seconds of a time such as ``83.5`` or ``1:23.5``, or raise `ValueError`."""
+    try:
+        return seconds(text.strip() or "nan", "the time") or 0.0
+    except DataError as error:
+        raise ValueError(str(error)) from None

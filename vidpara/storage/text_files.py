@@ -11,6 +11,11 @@ from vidpara.paths import PathLike
 
 MAX_BYTES = 2**30
 
+_NAME_IT = (
+    ", or name its encoding: --encoding utf-16 for 'Unicode' files, --encoding cp1252 for Western European Windows, "
+    "and so on (in Python, encoding=)"
+)
+
 
 class WrittenFloat(float):
     """A JSON number that remembers its spelling, in case it is an id such as ``1e5`` or ``1.10``."""
@@ -36,12 +41,15 @@ def read_bytes(path: PathLike) -> bytes:
         raise DataError(f"{path}: {reason(error).lower()}. Check the path.") from None
 
 
-def read_text(path: PathLike, encoding: str | None = None, *, allow_empty: bool = False) -> str:
-    """Read a text file, as UTF-8 unless an `encoding` is given. Every line ends in a plain newline."""
-    not_text = DataError(
-        f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding: --encoding utf-16 for "
-        "'Unicode' files, --encoding cp1252 for Western European Windows, and so on (in Python, encoding=)."
-    )
+def read_text(path: PathLike, encoding: str | None = None, *, advise: bool = True) -> str:
+    """Read a file that must hold some text. Every line ends in a plain newline.
+
+    Args:
+        path: The file.
+        encoding: Its encoding, if that is not UTF-8. A byte-order mark is dropped.
+        advise: Whether the user can name an encoding for this file, so that a refusal should say how.
+    """
+    not_text = DataError(f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8{_NAME_IT if advise else ''}.")
     try:
         text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding or "utf-8").read().lstrip("\ufeff")
     except UnicodeError:
@@ -50,7 +58,7 @@ def read_text(path: PathLike, encoding: str | None = None, *, allow_empty: bool 
         raise SettingError(f"There is no text encoding {encoding!r}. Give one such as utf-16 or cp1252.") from None
     if "\0" in text:
         raise not_text
-    if not (allow_empty or text.strip()):
+    if not text.strip():
         raise DataError(f"{path}: the file is empty. Check that it was saved or copied completely.")
     return text
 

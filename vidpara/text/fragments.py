@@ -1,38 +1,49 @@
-"""Joining subtitle cues and speech recognition segments into whole sentences."""
+"""Whole sentences from text as people have it: subtitle cues, speech recognition segments and prose."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from heapq import merge
+from itertools import pairwise
+from typing import Any
 
 import regex
 
 from vidpara.records import CLOSERS, FULL_STOPS, Caption
-from vidpara.text.tokens import words
+from vidpara.text.tokens import split_sentences, words
 
 # A sentence with no full stop ends at a cue boundary after this pause, or once it has this many words.
 # The limits are tighter for a track without punctuation, where they are the only evidence.
 PUNCTUATED_PAUSE, PUNCTUATED_WORDS = 3.0, 60
 UNPUNCTUATED_PAUSE, UNPUNCTUATED_WORDS = 0.7, 15
+SURE = 0.3  # The probability, among some 140 languages, at which the likeliest is believed.
+NAME = r"\p{Lu}[\p{L}\p{M}.'’-]*(?: (?:\p{Lu}[\p{L}\p{M}.'’-]*|van|von|de|der|da|bin)){0,3}(?:[ _]?\d+)?"
 
+_LABEL = regex.compile(
+    rf"\s*(?:>>+|[-–—])?\s*(?|({NAME}(?: \([^()]*\))?):\s|(\p{{Han}}{{2,4}})：|\[(SPEAKER_\d+)\]:?)\s*"
+)
 _SOUND = regex.compile(
     r"\[[^\[\]]*\]|【[^【】]*】|[♪♫♬]+"
     r"|\([\p{Lu}\s]{4,}\)"  # "(APPLAUSE)". In lower case, only a whole cue: an aside may be spoken.
     r"|^\s*(?:\([^()]*\)|（[^（）]*）|\*[^*]*\*)[\s.]*$"
 )
-_NEW_SPEAKER = regex.compile(r"(?:^|\s)>>+|^\s*[-–—](?=\s|\p{L})")
-_BREAK = regex.compile(
-    rf"(?<=[{FULL_STOPS}][{regex.escape(CLOSERS)}]?)\s+(?:[-–—]\s+)?|(?<=[。！？][」』”]?)(?![」』”。！？])"
-)
-_ABBREVIATION = regex.compile(r"(?:\b(?i:mrs?|ms|dr|prof|st|vs|approx|e\.g|i\.e)|\b(?:\p{Lu}\.)+\p{Lu})\.$")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}ー。！？，、]{2}")
+_NEW_SPEAKER = regex.compile(rf"(?:^|\s)>>+|^\s*[-–—](?=\s|\p{{L}})|(?<=[{FULL_STOPS}])\s+[-–—]\s")
+_LIST_MARK = regex.compile(r"(?:[-*•]|#+|\d{1,2}[.)])\s+")
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}ー。！？，、"
+_WORD = regex.compile(rf"(?:[{_UNSPACED}]{{1,2}}\p{{M}}*|[^\s{_UNSPACED}]+)\s*")
 _CAPITALIZED = regex.compile(r"(?!I\b)\p{Lu}\p{Ll}*\b")
-_UNFINISHED = regex.compile(r"(?i)(?:[,;:–—-]|\b(?:an?|the|my|your|and|or|of|to|at|from|with|for|is|mrs?\.|dr\.))$")
+_UNFINISHED = regex.compile(r"(?i)(?:[,;:–—-]|\b(?:an?|the|my|your|and|or|of|to|at|from|with|for|is))$")
 
 
-def join_fragments(cues: Iterable[Caption]) -> list[Caption]:
+def join_fragments(cues: Iterable[Caption], language: str | None = None) -> list[Caption]:
     """Regroup subtitle cues or speech segments as whole sentences, without sound labels such as "[Music]".
+
+    No sentence joins two speakers, speech and description, or the two languages of bilingual subtitles.
 
     Args:
         cues: The fragments in reading order, with or without times.
+        language: The ISO 639-1 code of the language whose abbreviations end no sentence. By default it is detected.
 
     Returns:
         One caption a sentence, with the other fields (such as ``heard``) of its first cue. Where a sentence
@@ -43,31 +54,134 @@ def join_fragments(cues: Iterable[Caption]) -> list[Caption]:
         >>> [(caption.text, caption.start, caption.end) for caption in join_fragments(cues)]
         [('Jack up the car.', 0, 3)]
     """
-    split = [list(_split_cue(cue)) for cue in cues]
+    tracks = _by_language(name_speakers(list(cues)))
+    joined = [_join_track(track, language if len(tracks) == 1 else None) for track in tracks]
+    return list(merge(*joined, key=lambda sentence: sentence.start or 0.0))
+
+
+def split_prose(text: str, language: str | None = None) -> list[Caption]:
+    """Split written text, wrapped or not, into sentences. A long run without punctuation is cut into even pieces.
+
+    Example:
+        >>> [(c.speaker, c.text) for c in split_prose("Ann: Ask Dr. Lee. He knows.\\nBo: I will.")]
+        [('Ann', 'Ask Dr. Lee.'), ('Ann', 'He knows.'), ('Bo', 'I will.')]
+    """  # noqa: D301
+    language = language or detect_language(text) or "en"
+    return [
+        replace(paragraph, text=sentence)
+        for paragraph in paragraphs_of(text)
+        for sentence in _sentences(paragraph.text, language)
+    ]
+
+
+def paragraphs_of(text: str) -> list[Caption]:
+    """Unwrap the lines of prose. A paragraph ends at a blank line, a heading, a list item or a speaker's name."""
+    lines = name_speakers([Caption(" ".join(line.split())) for line in text.splitlines()])
+    width = max((len(line.text) for line in lines), default=0)
+    paragraphs: list[Caption] = []
+    for above, line in pairwise([Caption(""), *lines]):
+        mark = _LIST_MARK.match(line.text)
+        # A line was wrapped only if the next word might not have fitted on it. Otherwise it is a heading, or the last.
+        wrapped = line.text[:1].islower() or len(above.text) + len(line.text.partition(" ")[0]) > 0.7 * width
+        if line.text and above.text and wrapped and not (mark or line.speaker):
+            paragraphs[-1] = replace(paragraphs[-1], text=_concatenated(paragraphs[-1].text, line.text))
+        elif line.text:
+            paragraphs.append(replace(line, text=line.text[mark.end() if mark else 0 :]))
+    return paragraphs
+
+
+def name_speakers(lines: Sequence[Caption]) -> list[Caption]:
+    """Move each "Name:" that opens a line to its ``speaker``. A label such as "Note:" or "Step 2:" stays."""
+    labels = [None if line.speaker else _LABEL.match(line.text) for line in lines]
+    counts = Counter(label[1] for label in labels if label)
+    is_dialogue = counts.total() >= max(2, sum(bool(line.text) for line in lines) / 2)
+    names = {name for name, count in counts.items() if count > 1 or name.lower().startswith("speaker")}
+    # Where people take turns, someone who speaks once is a person too. Subtitlers write names in capitals.
+    names |= {name for name in counts if (is_dialogue or len(names) > 1 or name.isupper()) and not name[-1].isdigit()}
+    return [
+        replace(line, text=line.text[label.end() :], speaker=label[1]) if label and label[1] in names else line
+        for line, label in zip(lines, labels, strict=True)
+    ]
+
+
+def detect_language(text: str) -> str | None:
+    """Return the ISO 639 code of a text's language, or None if there is too little to tell."""
+    language, probability = _language_identifier().classify(text[:5000])
+    return language if probability > SURE else None
+
+
+def differ_in_language(first: Iterable[str], second: Iterable[str]) -> bool:
+    """Whether two runs of text are clearly in different languages."""
+    ranks = [_language_identifier().rank(" ".join(texts)[:5000]) for texts in (first, second)]
+    # Close relatives, such as Serbian and Croatian, are each other's runners-up, and are often mistaken.
+    return all(own[0][1] > SURE and own[0][0] not in dict(other[:3]) for own, other in (ranks, ranks[::-1]))
+
+
+@cache
+def _language_identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def _by_language(cues: list[Caption]) -> list[list[Caption]]:
+    """Part the two tracks of bilingual subtitles, whose cues are shown at the same time."""
+    pairs = [(upper.text, lower.text) for upper, lower in pairwise(cues) if _simultaneous(upper, lower)]
+    if len(pairs) < max(1, len(cues) / 4) or not differ_in_language(*zip(*pairs, strict=True)):
+        return [cues]
+    languages = [detect_language(" ".join(texts)) for texts in zip(*pairs, strict=True)]
+    tracks: list[list[Caption]] = [[], []]
+    for cue in cues:
+        first, second = map(dict(_language_identifier().rank(cue.text)).get, languages)
+        tracks[(second or 0) > (first or 0)].append(cue)
+    return tracks
+
+
+def _simultaneous(first: Caption, second: Caption) -> bool:
+    if not (first.span and second.span):
+        return False
+    starts, ends = (first.span.start, second.span.start), (first.span.end, second.span.end)
+    return min(ends) - max(starts) > (max(ends) - min(starts)) / 2
+
+
+def _join_track(cues: list[Caption], language: str | None) -> list[Caption]:
+    if not cues:
+        return []
+    language = language or detect_language(" ".join(cue.text for cue in cues)) or "en"
+    split = [list(_split_cue(cue, language)) for cue in cues]
     pieces = [piece for cue in split for piece in cue]
     # If no cue starts in lower case, cues start where sentences do, and a capital is seldom just a name.
-    aligned = not any(cue[0][0].text[0].islower() for cue in split if cue)
-    punctuated = 10 * sum(_ends_sentence(piece.text) for piece, _ in pieces) >= len(pieces)
+    # In German it may be any noun.
+    aligned = language != "de" and not any(cue[0][0].text[0].islower() for cue in split if cue)
+    punctuated = 10 * sum(_has_full_stop(piece.text) for piece, _ in pieces) >= len(pieces)
     sentences: list[Caption] = []
     for piece, new_speaker in pieces:
-        if new_speaker or not sentences or not _continues(sentences[-1], piece, punctuated, aligned):
+        if new_speaker or not sentences or not _continues(sentences[-1], piece, language, punctuated, aligned):
             sentences.append(piece)
         else:
             last = sentences[-1]
-            space = "" if _UNSPACED.fullmatch(last.text[-1] + piece.text[0]) else " "
             end = max((time for time in (last.end, piece.end) if time is not None), default=None)
-            sentences[-1] = replace(last, text=last.text + space + piece.text, end=end)
+            sentences[-1] = replace(last, text=_concatenated(last.text, piece.text), end=end)
     return sentences
 
 
-def _split_cue(cue: Caption) -> Iterator[tuple[Caption, bool]]:
+def _sentences(text: str, language: str) -> Iterator[str]:
+    for sentence in split_sentences(" ".join(text.split()), language):
+        found = _WORD.findall(sentence)
+        is_run_on = len(found) > (2 * PUNCTUATED_WORDS if _has_full_stop(sentence) else 2 * UNPUNCTUATED_WORDS)
+        count = len(found) // UNPUNCTUATED_WORDS if is_run_on else 1
+        for first, last in pairwise(len(found) * part // count for part in range(count + 1)):
+            if words(piece := "".join(found[first:last]).strip()):
+                yield piece
+
+
+def _split_cue(cue: Caption, language: str) -> Iterator[tuple[Caption, bool]]:
     """Cut a cue at its sentence breaks. Yield each piece, and whether a new speaker begins with it."""
     turns = _NEW_SPEAKER.split(_SOUND.sub(" ", " ".join(cue.text.split())))
     pieces = [
-        (" ".join(text.split()), turn > 0 and position == 0)
+        (text, turn > 0 and position == 0)
         for turn, said in enumerate(turns)
-        for position, text in enumerate(_BREAK.split(said))
-        if words(text)
+        for position, text in enumerate(_sentences(said, language))
     ]
     total, done = sum(len(text) for text, _ in pieces), 0
     for text, new_speaker in pieces:
@@ -84,16 +198,22 @@ def _time_at(cue: Caption, share: float) -> float | None:
     return round(cue.start + share * (cue.end - cue.start), 3)
 
 
-def _ends_sentence(text: str) -> bool:
-    return text.rstrip(CLOSERS).endswith(tuple(FULL_STOPS)) and not _ABBREVIATION.search(text)
+def _has_full_stop(text: str) -> bool:
+    return text.rstrip(CLOSERS).endswith(tuple(FULL_STOPS))
 
 
-def _continues(sentence: Caption, piece: Caption, punctuated: bool, aligned: bool) -> bool:
+def _concatenated(first: str, second: str) -> str:
+    return first + ("" if regex.fullmatch(rf"[{_UNSPACED}]{{2}}", first[-1] + second[0]) else " ") + second
+
+
+def _continues(sentence: Caption, piece: Caption, language: str, punctuated: bool, aligned: bool) -> bool:
     """Decide whether `piece` belongs to the sentence before it."""
-    trails_off = sentence.text.endswith(("...", "…")) and piece.text.lstrip(".… ")[0].islower()
-    if _ends_sentence(sentence.text) and not trails_off:
+    if piece.heard != sentence.heard or piece.speaker not in (None, sentence.speaker):
         return False
-    if (aligned or not punctuated) and _CAPITALIZED.match(piece.text) and not _UNFINISHED.search(sentence.text):
+    if _has_full_stop(sentence.text):  # It may be an abbreviation's, or trail off.
+        if len(split_sentences(f"{sentence.text} {piece.text.lstrip('.… ')}", language)) > 1:
+            return False
+    elif (aligned or not punctuated) and _CAPITALIZED.match(piece.text) and not _UNFINISHED.search(sentence.text):
         return False
     pause = piece.start - sentence.end if piece.start is not None and sentence.end is not None else 0.0
     length = len(words(sentence.text))

@@ -36,10 +36,14 @@ class IdIndex:
     """
 
     def __init__(self, ids: Iterable[str]) -> None:
-        self._whole, self._last_part = defaultdict(list), defaultdict(list)
+        self._whole, self._flattened, self._last_part = defaultdict(list), defaultdict(list), defaultdict(list)
         for video_id in ids:
             stem = without_suffix(video_id)
             self._whole[stem].append(video_id)
+            if "/" in stem:  # Results name day1/cam.mp4 as day1__cam.mp4, with as many folders as tell it apart.
+                parts = stem.split("/")
+                for first in range(len(parts) - 1):
+                    self._flattened["__".join(parts[first:])].append(video_id)
             self._last_part[stem.rpartition("/")[2]].append(video_id)
 
     def find(self, video_id: str) -> str | None:
@@ -49,6 +53,7 @@ class IdIndex:
         tails = [joint.join(parts[start:]) for start in range(len(parts)) for joint in ("/", "__")]
         options = [
             *(self._whole.get(key) for tail in tails for key in _prefixed_or_not(tail)),
+            self._flattened.get(stem),
             *(self._last_part.get(key) for key in _prefixed_or_not(stem)),
         ]
         found = next(filter(None, options), [])
