@@ -83,3 +83,18 @@ def test_a_spreadsheet_keeps_every_id_as_text(scores, tmp_path):
     assert (tmp_path / "scores.csv").read_bytes().startswith(b"\xef\xbb\xbfvideo,bleu4")
     with (tmp_path / "scores.csv").open(encoding="utf-8-sig", newline="") as file:
         assert {row["video"] for row in csv.DictReader(file)} == {*plain, *(f"'{video}" for video in risky)}
+
+
+def test_references_in_another_script_and_encoding(scores, tmp_path):
+    texts = {"a": "Кот спит на окне.", "b": "Собака бежит по снегу."}
+    (tmp_path / "own.json").write_text(json.dumps(texts, ensure_ascii=False), "utf-8")
+    (tmp_path / "excel.csv").write_text("video,sentence\n" + "".join(f"{v},{t}\n" for v, t in texts.items()), "cp1251")
+    for predictions in ("own.json", "excel.csv"):
+        summary, _ = scores(predictions, "--references", "excel.csv", "--encoding", "cp1251")
+        assert (summary["protocol"], summary["rouge_l"]) == ("tokens", 100)
+
+
+def test_dense_references_without_text_are_refused(run, tmp_path):
+    (tmp_path / "blank.json").write_text('{"a": {"timestamps": [[0, 5]], "sentences": [""]}}')
+    code, _, err = run("evaluate", "backwards.json", "--references", "blank.json", "--dense")
+    assert (code, "blank.json: the references have no text for a" in err) == (1, True)

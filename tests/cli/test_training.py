@@ -27,7 +27,7 @@ def recipe(toy, tmp_path, monkeypatch):
         "data": {"class_path": "vidpara.VideoTextDataModule", "init_args": world.data_arguments(toy)},
         "trainer": QUIET | {"max_epochs": 2},
     }
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(settings), "utf-16")
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(settings), "utf-8-sig")
     return "--config", "recipe.yaml"
 
 
@@ -190,7 +190,7 @@ def test_flags_can_be_checked_without_any_data():
         (["fit", "--config", "nowhere.yaml"], "neither a file nor a shipped recipe"),
         (["fit", "--trainer.max_epoks=3"], "max_epoks"),
         (["fit", "--trainer.accelerator=abacus"], "abacus"),
-        (["fit", "--model.init_args.depth=3"], "no setting depth"),
+        (["fit", "--model.init_args.depth=3"], "no option depth"),
         (["fit", "--model.init_args.width=wide"], "width cannot be 'wide'"),
         (["fit", "--trainer.callbacks+=ModelCheckpoint", "--trainer.callbacks.mode=up"], "got up"),
         (["fit", "--data.batch_size=0"], "batch_size cannot be 0"),

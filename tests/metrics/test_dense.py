@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from vidpara import Caption, Paragraph, VidparaError, VidparaWarning
 from vidpara.metrics import DenseCider, DenseMeteor, Localization, SodaC, dense, evaluate_dense, meteor
-from vidpara.metrics.tokenization import treebank_tokenize
+from vidpara.metrics.tokenization import coco_tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 TIMES = ["precision", "recall", "f1"]
@@ -22,7 +22,7 @@ EVENTS = [(DOG, 0, 10), (CAT, 10, 20)]
 @pytest.fixture
 def exact_match_meteor(monkeypatch):
     """Replace Java: a pair scores 1 if its texts are equal, and a corpus scores the fraction of such pairs."""
-    monkeypatch.setattr(dense, "treebank_tokenize", lambda texts: {text: text for text in texts})
+    monkeypatch.setattr(dense, "coco_tokenize", lambda texts: {text: text for text in texts})
     monkeypatch.setattr(meteor, "statistics", lambda pairs: np.array([[[a] == b, 1.0] for a, b in pairs]))
     monkeypatch.setattr(meteor, "score", lambda totals: totals[..., 0] / totals[..., 1])
 
@@ -101,10 +101,11 @@ def test_awkward_texts_keep_their_own_tokens():
         "": "",
         "…": "",
     }
-    assert treebank_tokenize(expected) == expected
+    assert coco_tokenize(expected) == expected
 
 
 @needs_java
+@pytest.mark.slow
 def test_known_good_scores_from_one_start_of_meteor(real_data, run, tmp_path, monkeypatch):
     predicted = json.loads((real_data / "captions/bmt_activitynet.json").read_text())["results"]
     truths = [json.loads((real_data / f"activitynet/anet_entities_test_{n}.json").read_text()) for n in (1, 2)]

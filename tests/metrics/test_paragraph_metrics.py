@@ -10,8 +10,9 @@ from pycocoevalcap.bleu.bleu import Bleu as CocoBleu
 from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
 
-from vidpara import VidparaError, VidparaWarning
+from vidpara import Caption, VidparaError, VidparaWarning
 from vidpara.metrics import Bleu, Cider, Diversity, Meteor, Repetition, RougeL, evaluate, meteor
+from vidpara.text.vocabulary import Vocabulary
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 FAST = ["bleu4", "cider", "rouge_l", "rep4"]
@@ -58,11 +59,38 @@ def test_missing_videos_are_never_silent():
         evaluate({"c": "x"}, REFERENCES)
 
 
-def test_other_scripts_warn_under_the_letters_protocol():
+def test_the_protocol_follows_the_script():
     texts = {"a": "Кот спит на окне.", "b": "Собака бежит по снегу."}
+    evaluation = evaluate(texts, texts, metrics=FAST)
+    assert (evaluation.protocol, evaluation.scores["rouge_l"]) == ("tokens", 100)
+    assert RougeL()(list(texts.values()), list(texts.values()), list(texts)) == 100
     with pytest.warns(VidparaWarning, match="erases"):
-        assert evaluate(texts, texts, metrics=FAST).scores["rouge_l"] == 0
-    assert evaluate(texts, texts, protocol="tokens", metrics=FAST).scores["rouge_l"] == 100
+        assert evaluate(texts, texts, protocol="letters", metrics=FAST).scores["rouge_l"] == 0
+
+
+@pytest.mark.parametrize("end", ["", " ."])
+def test_the_tokens_protocol_spells_predictions_as_the_references_are(end):
+    references = {"a": "a man 's dog ca n't sit , so it runs . he can not" + end, "b": "she reads and/or naps" + end}
+    predictions = {"a": ["A man’s dog can't sit, so it runs.", "He cannot."], "b": "She reads and/or naps."}
+    assert evaluate(predictions, references, protocol="tokens", metrics=FAST).scores["bleu4"] == pytest.approx(100)
+    no_comma = predictions | {"a": "A man's dog can't sit so it runs. He cannot."}
+    assert evaluate(no_comma, references, protocol="tokens", metrics=FAST).scores["bleu4"] < 90
+
+
+@pytest.mark.parametrize("protocol", ["letters", "tokens"])
+@pytest.mark.parametrize("marked", ["<s> {} </s>", "<BOS>{}<EOS><pad><pad>", "[CLS] {} [SEP]"])
+def test_a_decoders_markers_are_not_words(marked, protocol):
+    plain = {"a": "A man rides a brown horse.", "b": "Two dogs run in the snow."}
+    options = {"protocol": protocol, "metrics": [*FAST, "div1"]}
+    predictions = {video: marked.format(text) for video, text in plain.items()}
+    assert evaluate(predictions, REFERENCES, **options).scores == evaluate(plain, REFERENCES, **options).scores
+
+
+def test_blank_references_and_unknown_options_are_refused():
+    with pytest.raises(VidparaError, match="no text for b"):
+        evaluate({"a": "x"}, REFERENCES | {"b": [" "]})
+    with pytest.raises(VidparaError, match=r"no option metric\. It has: .*metrics"):
+        evaluate({"a": "x"}, REFERENCES, metric=FAST)
 
 
 @pytest.mark.parametrize("prediction", ["狗在跑狗在跑狗在跑狗在跑。", ["狗在跑狗在跑狗在跑狗在跑。"]])
@@ -90,6 +118,7 @@ def test_the_paired_bootstrap_tells_better_from_equal():
 
 
 @needs_java
+@pytest.mark.slow
 def test_meteor_survives_awkward_captions_a_decimal_comma_and_a_read_only_install(tmp_path, monkeypatch):
     def listing():  # Permissions do not stop root, so look for writes as well.
         return {path: path.stat().st_mtime_ns for path in [install, *install.rglob("*")]}
@@ -130,6 +159,7 @@ BMT = "captions/bmt_activitynet.json"
 
 
 @needs_java
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("predictions", "references", "flags", "expected"),
     [
@@ -148,6 +178,17 @@ def test_known_good_scores(predictions, references, flags, expected, real_data, 
     paths = [real_data / name for name in references]
     _, out, _ = run("evaluate", real_data / predictions, "--references", *paths, "--format", "json", *flags)
     assert list(json.loads(out).values())[: len(expected)] == pytest.approx(expected, abs=0.01)
+
+
+def test_charades_scores_as_song_et_al_do(real_data):
+    paragraphs = json.loads((real_data / "charades/ref_paragraphs.json").read_text())
+    references = {video: paragraphs[video][1:] for video in np.load(real_data / "charades/tst.npy")}
+    theirs = {video: paragraphs[video][0] for video in references}
+    vocabulary = Vocabulary.build(theirs.values())
+    ours = {video: Caption(vocabulary.decode(vocabulary.encode(text))).sentence for video, text in theirs.items()}
+    for predictions, tolerance in [(theirs, 0.005), (ours, 0.025)]:  # A vocabulary drops brackets and the like.
+        scores = evaluate(predictions, references, protocol="tokens", metrics=["bleu4", "cider"]).scores
+        assert list(scores.values()) == pytest.approx([17.26, 43.90], abs=tolerance)
 
 
 def test_known_good_diversity(real_data):

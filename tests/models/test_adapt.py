@@ -7,7 +7,7 @@ import torch
 
 from tests.toys import world
 from tests.toys.modules import CASES, MEMORY
-from vidpara import MemoryParagraphCaptioner, VidparaError, VidparaWarning
+from vidpara import MemoryParagraphCaptioner, VideoTextDataModule, VidparaError, VidparaWarning
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.data import TextOnlyDataModule
 
@@ -68,6 +68,19 @@ def test_training_on_words_that_the_model_lacks_warns(toy, tmp_path):
         world.trainer().fit(CASES["memory"].build(toy, world.data(toy)), world.data(toy, train=tmp_path / "t.csv"))
 
 
+def test_symbols_and_signs_are_learned():
+    texts = ["A red tag shows $5 and 20% off.", "The freezer reads -18 °C."]
+    features = {f"c{number}": np.eye(2)[[number] * 3] for number in range(2)}
+    data = VideoTextDataModule(
+        [{"video": v, "text": t} for v, t in zip(features, texts, strict=True)], val=0, features=features
+    )
+    hparams = {"learning_rate": 2e-2, "dropout": 0.0, "feature_dropout": 0.0, "exposure": False, "decay": False}
+    model = MemoryParagraphCaptioner.for_data(data, **MEMORY, **hparams)
+    world.trainer(40).fit(model, data)
+    assert [paragraph.text for paragraph in model.generate(list(features.values()))] == texts
+
+
+@pytest.mark.slow
 def test_a_model_that_saw_text_alone_describes_frames_across_a_modality_gap(toy, monkeypatch):
     def encode(_, texts):  # Sentence i lies along axis i, as its frames do, and all sentences share a last axis.
         return np.eye(world.WIDTH, dtype=np.float32)[[world.SENTENCES.index(text) for text in texts]] + np.eye(8)[7]

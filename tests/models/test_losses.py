@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from vidpara.models.losses import policy_loss, token_loss
+from vidpara.models.losses import Rewards, policy_loss, token_loss
 from vidpara.models.memory.losses import reconstruction_loss, sparsity_loss, triplet_loss
 
 PROBABILITIES = torch.tensor([0.1, 0.2, 0.3, 0.4])
@@ -46,3 +46,21 @@ def test_the_triplet_loss_takes_the_hardest_negative_of_another_video():
     assert triplet_loss(similarity, torch.eye(3), same) == pytest.approx((0.2 + 0.6 - 0.5) / 3)
     same[0, 1] = same[1, 0] = True
     assert triplet_loss(similarity, torch.eye(3), same) == 0
+
+
+def test_the_phrase_reward_by_hand():
+    stop = 9
+    rewards = Rewards([[[1, 2, 3, stop, 1, 2]], [[1, 2, 4]]], {stop}, n=2)
+    # "1 2" occurs three times and "2 3" once. "3 ." crosses punctuation, and no one wrote "4 1".
+    assert rewards.diversity([1, 2, 3, stop, 4, 1]) == pytest.approx([1 / 3, 2 / 3, 1, 0, 0, 0])
+    references = [[1, 2, 3]]
+    gain = rewards.relevance([2, 3], references) - rewards.relevance([1, 2], references)
+    assert gain > 0
+    assert rewards.advantages([2, 3], [1, 2], references, 0.3) == pytest.approx([gain + 0.3 * (1 - 1 / 3)] * 2)
+
+
+def test_unseen_ngrams_can_count_towards_k_of_equation_24():
+    stop = 9
+    rewards = Rewards([[[1, 2, 3, stop, 1, 2]], [[1, 2, 4]]], {stop}, n=2, count_unseen=True)
+    # "1 2" occurs three times and "2 3" once. The 3 is also in "3 5", which never occurs.
+    assert rewards.diversity([1, 2, 3, 5]) == pytest.approx([1 / 3, 2 / 3, 1 / 2, 0])

@@ -7,13 +7,15 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidpara.cli.columns import add_columns
+from vidpara.cli.columns import add_columns, add_encoding
 from vidpara.errors import DataError, SettingError, first_few, warn
 from vidpara.paths import PathLike
 from vidpara.readers.captions import read_entries, read_references
 from vidpara.readers.entries import VideoCaptions
+from vidpara.records import Caption
 from vidpara.storage.atomic import write_json, write_text
 from vidpara.storage.inputs import check_not_input
 from vidpara.text.ids import match_ids
@@ -34,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--references", nargs="+", action="extend", required=True, metavar="FILE", help="JSON or tables"
     )
     add_columns(parser)
+    add_encoding(parser, "the references, and of predictions that are not JSON")
     parser.add_argument(
         "--dense",
         action="store_true",
@@ -47,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--protocol",
         choices=["letters", "tokens"],
-        help="letters: a-z only, as Lei et al. (the default); tokens: any script, and punctuation, as Song et al.",
+        help="letters: a-z only, as Lei et al. (the default for English); tokens: any script, as Song et al.",
     )
     parser.add_argument("--format", choices=["text", "json"], default="text", help="of the scores (%(default)s)")
 
@@ -59,7 +62,7 @@ def run(options: Namespace) -> int:
         raise SettingError(f"--seed cannot be {options.seed}. Give a number that is not negative.")
     paths = [options.predictions, *filter(None, [options.compare])]
     check_not_input(options.per_video, [*paths, *options.references])
-    systems = [(path, read_entries(path, options.columns, strict=False)) for path in paths]
+    systems = [(path, _read_predictions(path, options)) for path in paths]
     evaluation, *others = (_dense_scores if options.dense else _paragraph_scores)(systems, options)
     summary = evaluation.summary()
     if others:
@@ -70,11 +73,16 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _read_predictions(path: str, options: Namespace) -> dict[str, VideoCaptions]:
+    """JSON and folders are what programs write, in UTF-8. Read in the references' encoding, they would be garbled."""
+    from_a_program = Path(path).is_dir() or Path(path).suffix.lower() in (".json", ".jsonl")
+    return read_entries(path, options.columns, strict=False, encoding=None if from_a_program else options.encoding)
+
+
 def _paragraph_scores(systems: list[System], options: Namespace) -> list["Evaluation"]:
     from vidpara.metrics import evaluate
 
-    references = read_references(options.references, options.columns)
-    settings = {"only_predicted": options.only_predicted, "protocol": options.protocol or "letters"}
+    references = read_references(options.references, options.columns, encoding=options.encoding)
     evaluations = []
     for path, entries in _paired(systems, list(references), options):
         if options.sort_by_time:
@@ -86,7 +94,8 @@ def _paragraph_scores(systems: list[System], options: Namespace) -> list["Evalua
             )
         with _naming(path):
             predictions = {video: entry.prediction for video, entry in entries.items()}
-            evaluations.append(evaluate(predictions, references, **settings))
+            scored = evaluate(predictions, references, only_predicted=options.only_predicted, protocol=options.protocol)
+        evaluations.append(scored)
     return evaluations
 
 
@@ -94,13 +103,26 @@ def _dense_scores(systems: list[System], options: Namespace) -> list["Evaluation
     from vidpara.metrics.dense import TimedSentence, as_timed
     from vidpara.metrics.evaluation import evaluate_dense_systems
 
-    def timed(path: str, entries: dict[str, VideoCaptions]) -> dict[str, list[TimedSentence]]:
+    def timed(path: str, videos: dict[str, list[Caption]]) -> dict[str, list[TimedSentence]]:
         with _naming(path):
-            return {video: as_timed(entry.captions, video) for video, entry in entries.items()}
+            return {video: as_timed(captions, video) for video, captions in videos.items()}
 
-    references = [timed(path, read_entries(path, options.columns, strict=False)) for path in options.references]
+    references = []
+    for path in options.references:
+        entries = read_entries(path, options.columns, strict=False, encoding=options.encoding)
+        if blank := [video for video, entry in entries.items() if entry.captions and not entry.paragraphs]:
+            raise DataError(
+                f"{path}: the references have no text for {first_few(blank)}. Add some, or remove those ids."
+            )
+        # Each annotator of a video is a reference of their own, as each file is.
+        annotators = {video: entry.references or [[]] for video, entry in entries.items()}
+        for n in range(max(map(len, annotators.values()))):
+            references.append(timed(path, {video: own[n] for video, own in annotators.items() if n < len(own)}))
     ids = list({video: None for file in references for video in file})
-    predictions = [timed(*system) for system in _paired(systems, ids, options)]
+    predictions = [
+        timed(path, {video: entry.captions for video, entry in entries.items()})
+        for path, entries in _paired(systems, ids, options)
+    ]
     with _naming(" or ".join(path for path, _ in systems)):
         return evaluate_dense_systems(predictions, references, options.only_predicted)
 

@@ -1,6 +1,5 @@
 """``vidpara fit-pipeline``."""
 
-import inspect
 import sys
 from argparse import Namespace
 from contextlib import nullcontext, redirect_stdout
@@ -13,7 +12,7 @@ from jsonargparse import ArgumentParser
 from vidpara.cli import COMMANDS, report
 from vidpara.cli.recipes import add_model_arguments, add_seed_arguments, inline_recipes, parsing
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import SettingError, first_few, reason
+from vidpara.errors import SettingError, reason
 from vidpara.models import VidparaModule
 from vidpara.pipeline import Pipeline
 from vidpara.pipeline.recipe import ModelRecipe
@@ -53,8 +52,7 @@ def parse(options: Namespace) -> Any:
         config = _parser().parse_args(inline_recipes(options.rest))
     check_seeds(config.seeds or [])
     check_trainer_options({name: value for name, value in config.trainer.items() if name not in ROLES})
-    if unknown := config.pipeline.keys() - inspect.signature(Pipeline).parameters.keys():
-        raise SettingError(f"A Pipeline has no setting {first_few(sorted(unknown))}. Check the name.")
+    Pipeline.check_options(config.pipeline)
     for role in ROLES:
         check_trainer_options(config[role].trainer)
         if recipe := _model_recipe(config[role]):

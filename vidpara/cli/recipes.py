@@ -32,7 +32,7 @@ def _text(name: str) -> str:
     shipped = zoo.recipes()
     if not Path(name).exists() and name not in shipped:
         raise SettingError(f"{name}: neither a file nor a shipped recipe ({', '.join(shipped)}). Check the name.")
-    text = read_text(name if Path(name).is_file() else shipped.get(name, name))
+    text = read_text(name if Path(name).is_file() else shipped.get(name, name), advise=False)
     try:
         recipe: Any = yaml.safe_load(text)
         _refuse_repeated_keys(name, yaml.compose(text, yaml.SafeLoader), "", {}, set())

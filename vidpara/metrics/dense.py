@@ -16,7 +16,7 @@ from vidpara.errors import DataError
 from vidpara.metrics import meteor
 from vidpara.metrics.gathering import PerVideoMetric
 from vidpara.metrics.paragraph import Array
-from vidpara.metrics.tokenization import treebank_tokenize
+from vidpara.metrics.tokenization import coco_tokenize
 from vidpara.records import Caption, Paragraph
 from vidpara.text.cider import CiderScorer
 
@@ -81,7 +81,7 @@ def text_statistics(videos: Sequence[DenseVideo], names: Collection[str]) -> dic
     texts = [
         item.text for predictions, references in videos for some in (predictions or (), *references) for item in some
     ]
-    tokens = treebank_tokenize([NO_MATCH, *texts])
+    tokens = coco_tokenize([NO_MATCH, *texts])
     matched = [_match_by_overlap(video, tokens) for video in videos]
     overlapping = [_overlapping(video, tokens) for video in videos] if "soda_c" in names else []
     pairs = {pair for files in overlapping for cells in files for pair, _ in cells.values()}

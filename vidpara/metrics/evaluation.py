@@ -1,18 +1,18 @@
 """Scoring a whole system: every metric, coverage, per-video scores and bootstrap intervals."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from vidpara.errors import DataError, first_few, require_choice, warn
+from vidpara.errors import DataError, first_few, known_options, require_choice, warn
 from vidpara.metrics import dense
 from vidpara.metrics.dense import DenseVideo, TimedCaptions, as_timed
 from vidpara.metrics.meteor import JavaError
 from vidpara.metrics.paragraph import Array, Bleu, Cider, Diversity, Meteor, ParagraphMetric, Repetition, RougeL, Scored
-from vidpara.metrics.tokenization import erased_by_letters, joined
+from vidpara.metrics.tokenization import erased_by_letters, joined, protocol_for
 from vidpara.records import Text
 from vidpara.text.ids import match_ids, near_miss
 
@@ -75,6 +75,7 @@ class Evaluation:
         columns = {name: pools[name](rows).tolist() for name, rows in self.statistics.items()}
         return {video: {name: column[i] for name, column in columns.items()} for i, video in enumerate(self.ids)}
 
+    @known_options
     def intervals(self, samples: int = 1000, seed: int = 0) -> dict[str, tuple[float, float]]:
         """Estimate each score's uncertainty by resampling the videos.
 
@@ -87,6 +88,7 @@ class Evaluation:
         """
         return {name: _interval(scores) for name, scores in self._pooled(self._resample(samples, seed)).items()}
 
+    @known_options
     def compare(self, other: Self, samples: int = 1000, seed: int = 0) -> dict[str, dict[str, float]]:
         """Compare with another system by a paired bootstrap over the videos.
 
@@ -134,6 +136,7 @@ def _interval(values: Array) -> tuple[float, float]:
     return float(low), float(high)
 
 
+@known_options
 def evaluate(
     predictions: Mapping[str, Text],
     references: Mapping[str, Sequence[Text]],
@@ -149,8 +152,8 @@ def evaluate(
         references: Each video's reference paragraphs.
         only_predicted: Leave out the videos that have no prediction. By default they count as empty.
         protocol: How text is tokenised: ``"letters"`` keeps only a-z (Lei et al.), and ``"tokens"`` keeps
-            every script, full stops and commas (Song et al.). By default ``"letters"``, unless that
-            would erase part of the references.
+            every script and all punctuation (Song et al.). By default ``"letters"``, unless that would
+            erase part of the references.
         metrics: Any of ``bleu4``, ``meteor``, ``cider``, ``rouge_l``, ``div1``, ``div2`` and ``rep4``.
             One that this machine cannot compute is left out, with a warning.
 
@@ -165,13 +168,14 @@ def evaluate(
     metrics = _known_metrics(metrics, LABELS)
     predictions = match_ids(predictions, references)
     references = {video: [texts] if isinstance(texts, str) else texts for video, texts in references.items()}
+    _require_text({video: map(joined, texts) for video, texts in references.items()})
     ids = _videos_to_score(predictions, references, only_predicted)
     videos = [Scored(predictions.get(video), references[video]) for video in ids]
     if len(ids) == 1 and "cider" in metrics:
         warn("CIDEr of a single video is always 0, since it weighs words by their rarity. Score more videos.")
-    erased = erased_by_letters(joined(text) for texts in references.values() for text in texts)
-    protocol = protocol or ("tokens" if erased else "letters")
-    if protocol == "letters" and erased:
+    suitable = protocol_for(joined(text) for texts in references.values() for text in texts)
+    protocol = protocol or suitable
+    if (protocol, suitable) == ("letters", "tokens"):
         warn("The 'letters' protocol erases all but a-z, and so part of this text. Use the protocol 'tokens'.")
     statistics = {}
     for name, metric in _metrics(protocol).items():
@@ -181,6 +185,7 @@ def evaluate(
     return Evaluation(ids, statistics, sum(video in predictions for video in ids), len(references), protocol)
 
 
+@known_options
 def evaluate_dense(
     predictions: Mapping[str, TimedCaptions],
     references: Mapping[str, TimedCaptions] | Sequence[Mapping[str, TimedCaptions]],
@@ -226,6 +231,8 @@ def evaluate_dense_systems(
         for video, events in match_ids(file, references).items():
             references.setdefault(video, [[] for _ in reference_files])[number] = as_timed(events, video)
     events = {video: [event for file in files for event in file] for video, files in references.items()}
+    if not {"precision", "recall", "f1"}.issuperset(metrics):
+        _require_text({video: [event.text for event in some] for video, some in events.items()})
     if erased_by_letters(event.text for some in events.values() for event in some):
         warn(
             "Dense-captioning scores erase all but ASCII, and so part of this text. Only those of the times are sound."
@@ -264,10 +271,15 @@ def _skipped_if_unavailable(label: str) -> Iterator[None]:
         warn(f"{label} needs the package {error.name}. Install it. The other scores are not affected.")
 
 
+def _require_text(references: Mapping[str, Iterable[str]]) -> None:
+    if blank := [video for video, texts in references.items() if not any(text.strip() for text in texts)]:
+        raise DataError(f"The references have no text for {first_few(blank)}. Add some, or remove those ids.")
+
+
 def _videos_to_score(predictions: Collection[str], references: Mapping[str, Any], only_predicted: bool) -> list[str]:
     """Return the sorted ids, and report the videos that only one side has."""
     if bare := [video for video, texts in references.items() if not texts]:
-        raise DataError(f"No reference text is given for {first_few(bare)}. Add some, or remove those ids.")
+        raise DataError(f"The references have nothing for {first_few(bare)}. Add some, or remove those ids.")
     missing = [video for video in references if video not in predictions]
     extra = [video for video in predictions if video not in references]
     hint = f" Note that {near}." if (near := near_miss(missing, extra)) else ""
@@ -279,7 +291,7 @@ def _videos_to_score(predictions: Collection[str], references: Mapping[str, Any]
     if missing and not only_predicted:
         warn(
             f"{len(missing):,} of {len(references):,} videos have no prediction and count as empty, which lowers "
-            f"the scores ({first_few(missing)}). To leave them out, use --only-predicted."
+            f"the scores ({first_few(missing)}). To leave them out, use only_predicted (--only-predicted)."
         )
     if extra:
         warn(f"{len(extra):,} predicted videos have no reference and are not scored ({first_few(extra)}).{hint}")

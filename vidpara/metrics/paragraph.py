@@ -16,7 +16,7 @@ from torch import Tensor
 from vidpara.errors import DataError, require_choice
 from vidpara.metrics import meteor
 from vidpara.metrics.gathering import PerVideoMetric
-from vidpara.metrics.tokenization import PROTOCOLS, joined, sentence_words
+from vidpara.metrics.tokenization import PROTOCOLS, joined, protocol_for, sentence_words, tokenizer
 from vidpara.records import Text
 from vidpara.text.cider import CiderScorer
 from vidpara.text.tokens import ngrams
@@ -35,16 +35,16 @@ class ParagraphMetric(PerVideoMetric):
     """The base class of the paragraph metrics. A subclass implements `statistics`, and may override `pool`.
 
     Args:
-        protocol: ``"letters"`` keeps only a-z (Lei et al.). ``"tokens"`` keeps every script, full
-            stops and commas (Song et al.).
+        protocol: ``"letters"`` keeps only a-z (Lei et al.). ``"tokens"`` keeps every script and all
+            punctuation (Song et al.). By default ``"letters"``, unless that would erase part of the references.
         **options: Passed to ``torchmetrics.Metric``.
     """
 
     higher_is_better = True
 
-    def __init__(self, protocol: str = "letters", **options: Any) -> None:
+    def __init__(self, protocol: str | None = None, **options: Any) -> None:
         super().__init__(**options)
-        require_choice("protocol", protocol, PROTOCOLS)
+        require_choice("protocol", protocol or PROTOCOLS[0], PROTOCOLS)
         self.protocol = protocol
 
     def update(self, predictions: Sequence[Text], references: Sequence[Sequence[Text]], ids: Sequence[str]) -> None:
@@ -74,7 +74,8 @@ class ParagraphMetric(PerVideoMetric):
         return 100 * totals[..., 0] / totals[..., 1].clip(1)
 
     def _tokens(self, videos: Sequence[Scored]) -> list[tuple[list[str], list[list[str]]]]:
-        split = PROTOCOLS[self.protocol]
+        texts = [joined(text) for video in videos for text in video.references]
+        split = tokenizer(self.protocol or protocol_for(texts), texts)
         return [(split(joined(text or "")), [split(joined(r)) for r in references]) for text, references in videos]
 
     def _strings(self, videos: Sequence[Scored]) -> list[tuple[str, list[str]]]:

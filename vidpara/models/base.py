@@ -27,13 +27,12 @@ from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import digest, tensors_fingerprint
 from vidpara.storage.checkpoints import CLASS_KEY, read_checkpoint
 from vidpara.storage.features import check_features
-from vidpara.storage.migrations import changed_added_settings, released_settings, upgrade_settings
+from vidpara.storage.migrations import upgrade_settings
 from vidpara.storage.pretrained import Pretrained, class_name
-from vidpara.storage.saved_format import read_saved_json
+from vidpara.storage.saved_format import VOCABULARY, read_saved_json
 from vidpara.storage.weights import load_weights, read_weights, write_weights
 from vidpara.video.source import Video, VideoLike
 
-VOCABULARY = "vocabulary.json"
 COMMITS_KEY = "vidpara_hub_commits"
 LARGEST_WEIGHT = 1e6  # Normalisation layers can keep the loss finite while the weights explode.
 M = TypeVar("M", bound=torch.nn.Module)
@@ -500,12 +499,14 @@ class VidparaModule(L.LightningModule, Pretrained):
         return digest(class_name(type(self)), (self._identifying_settings(), weights))
 
     def _identifying_settings(self) -> dict[str, Any]:
-        return released_settings(self) | changed_added_settings(self)
+        """Leave out the defaults, so that a new argument does not change the key. A saved tuple returns as a list."""
+        defaults = {name: digest(default) for name, default in self.default_hparams().items()}
+        return {name: value for name, value in self.saved_hparams().items() if digest(value) != defaults.get(name)}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Add the class, the run's seed and the backbones' commits, and keep only the `saved_weights`."""
         checkpoint[CLASS_KEY], checkpoint["seed"] = class_name(type(self)), self._seed
-        checkpoint[COMMITS_KEY] = {name: hub.known_commit(name) for name in self._backbones(self.saved_hparams())}
+        checkpoint[COMMITS_KEY] = hub.commits_of(self.saved_hparams())
         for name in self._unsaved_weights():
             checkpoint["state_dict"].pop(name, None)
 
@@ -547,9 +548,7 @@ class VidparaModule(L.LightningModule, Pretrained):
             raise ModelError(f"{path}: holds a {saved_as}, not a {cls.__name__}. Load it with its own class.")
         try:
             hparams = upgrade_settings(cls, _public(checkpoint.get("hyper_parameters", {})))
-            for name in cls._backbones(hparams | overrides):
-                hub.register(name, checkpoint.get(COMMITS_KEY, {}).get(name))
-            model, strict = cls._build_saved(hparams, overrides)
+            model, strict = cls._build_saved(hub.located(hparams, checkpoint.get(COMMITS_KEY, {}), path), overrides)
             model.on_load_checkpoint(checkpoint)
             unsaved = model._unsaved_weights()
             weights = {name: tensor for name, tensor in checkpoint["state_dict"].items() if name not in unsaved}

@@ -12,7 +12,6 @@ from vidpara.errors import DataError, SettingError, require_choice, require_know
 from vidpara.models.base import VidparaModule
 from vidpara.models.losses import Rewards
 from vidpara.models.search import Search
-from vidpara.text.tokens import tokenize
 from vidpara.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 
@@ -48,7 +47,7 @@ class CaptioningModule(VidparaModule):
             raise DataError(f"No training word occurs {hparams['min_count']} times. Lower min_count, or add text.")
         return {
             "vocabulary": vocabulary.words,
-            "max_words": _fit_limit([len(tokenize(text)) for text in texts], hparams["max_words"]),
+            "max_words": _fit_limit([len(vocabulary.encode(text)) - 1 for text in texts], hparams["max_words"]),
             "max_clips": _fit_limit(cls.clip_counts(data, hparams), hparams["max_clips"]),
         }
 
@@ -204,7 +203,7 @@ class CaptioningModule(VidparaModule):
                 )
 
     def _report_limits(self, data: ParagraphDataModule) -> None:
-        words = [len(tokenize(text)) for group in self.texts_of(data) for text in group]
+        words = [len(self.vocabulary.encode(text)) - 1 for group in self.texts_of(data) for text in group]
         clips = self.clip_counts(data, self.hparams)
         for name, lengths, outcome in [
             ("max_words", words, "training texts are cut short"),

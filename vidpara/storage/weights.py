@@ -1,12 +1,12 @@
 """A module's weights: writing and reading their safetensors file, and loading them into the module."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
 from vidpara.errors import ModelError, first_few, reason, warn
@@ -28,8 +28,13 @@ def write_weights(weights: Mapping[str, Tensor], folder: Path) -> None:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """Read ``model.safetensors`` in `folder`."""
-    with _reading(folder) as path:
+    path = folder / WEIGHTS
+    if not path.is_file():
+        raise ModelError(f"{folder}: there is no {WEIGHTS} in it, and pickles are never loaded. Copy the whole folder.")
+    try:
         return safetensors.torch.load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise ModelError(f"{path}: damaged, or a pickle under this name ({reason(error)}). Copy it again.") from None
 
 
 def load_weights(
@@ -67,23 +72,6 @@ def load_weights(
     if unused := [name for name in weights if name not in state]:
         warn(f"{source}: these saved weights are not used: {_parts(unused, loaded)}.")
     return loaded
-
-
-def weights_size(folder: Path) -> tuple[int, int]:
-    """Return the size in bytes of ``model.safetensors`` and its number of tensors, reading only its header."""
-    with _reading(folder) as path, safe_open(path, "pt") as file:
-        return path.stat().st_size, len(file.keys())
-
-
-@contextmanager
-def _reading(folder: Path) -> Iterator[Path]:
-    path = folder / WEIGHTS
-    if not path.is_file():
-        raise ModelError(f"{folder}: there is no {WEIGHTS} in it, and pickles are never loaded. Copy the whole folder.")
-    try:
-        yield path
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"{path}: damaged, or a pickle under this name ({reason(error)}). Copy it again.") from None
 
 
 def _not_finite(weights: Mapping[str, Tensor]) -> list[str]:

@@ -16,21 +16,47 @@ PUNCTUATION = frozenset(FULL_STOPS + COMMAS)
 QUOTATION = regex.compile(r""""[^"]+"|“[^”]+”|(?<= )'\w.*?'(?!\w)""")
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"  # A token a character.
-_LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
-_TOKEN = regex.compile(
-    rf"(?V1){_LETTERS}(?:(?:['-]|(?<=\d)[.,/:](?=\d)){_LETTERS})*|[{_UNSPACED}]\p{{M}}*|[{FULL_STOPS}{COMMAS}]"
+_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]"
+_LETTER_OR_SYMBOL = rf"[{_LETTER}[[\p{{S}}%‰&#@]--[<>|^`~]]]"
+_SIGN = rf"(?<!{_LETTER})[-–<>~](?=\p{{Sc}}?\d)"
+_CLITIC = r"(?i:n't|'(?:s|re|m|ve|ll|d))\b"  # The Penn Treebank's.
+_CHARACTER = rf"[{_UNSPACED}]\p{{M}}*"
+
+_PLAIN_TOKEN = regex.compile(
+    rf"(?V1){_LETTER}+(?:(?:['-]|(?<=\d)[.,/:](?=\d)){_LETTER}+)*|{_CHARACTER}|[{FULL_STOPS}{COMMAS}]"
 )
-_NEEDLESS_SPACE = regex.compile(rf" (?=[{FULL_STOPS}{COMMAS}])|(?<=[{_UNSPACED}。！？，、]\p{{M}}*) (?=[{_UNSPACED}])")
+_TOKEN = regex.compile(
+    rf"(?V1)(?:{_SIGN})?{_LETTER_OR_SYMBOL}+(?:(?:['/-]|(?<=\d)[.,:–](?=\d)){_LETTER_OR_SYMBOL}+)*"
+    rf"|(?<= ){_CLITIC}|(?<= )[<>](?= \d)|{_CHARACTER}|[{FULL_STOPS}{COMMAS}]"
+)
+_TREEBANK_TOKEN = regex.compile(
+    rf"(?V1)\.?{_LETTER}+(?:(?:['/.-]|(?<=\d)[,:](?=\d)){_LETTER}+)*|(?<= ){_CLITIC}|{_CHARACTER}|\.\.\.|\S"
+)
+_WITH_CLITIC = regex.compile(rf"(.+?)({_CLITIC})")
+_NEEDLESS_SPACE = regex.compile(
+    rf" (?=[{FULL_STOPS}{COMMAS}]|{_CLITIC})|(?<=[{_UNSPACED}。！？，、]\p{{M}}*) (?=[{_UNSPACED}])"
+)
 
 
-def tokenize(text: str) -> list[str]:
-    """Split into words, full stops and commas, keeping the case."""
-    return _TOKEN.findall(unicodedata.normalize("NFC", text).replace("’", "'"))
+def tokenize(text: str, symbols: bool = True) -> list[str]:
+    """Split into words, full stops and commas, keeping the case. With `symbols`, "$5" and "-18" are words too."""
+    return (_TOKEN if symbols else _PLAIN_TOKEN).findall(_normalized(text))
 
 
 def words(text: str) -> list[str]:
-    """Split into lower-case words, without punctuation."""
-    return [token for token in tokenize(text.lower()) if token not in PUNCTUATION]
+    """Split into lower-case words, without punctuation or symbols."""
+    return [token for token in tokenize(text.lower(), symbols=False) if token not in PUNCTUATION]
+
+
+def treebank_tokens(text: str) -> list[str]:
+    """Split as the Penn Treebank does, but in any script: every mark is a token, and so are "'s" and "n't"."""
+    tokens = _TREEBANK_TOKEN.findall(regex.sub(r"(?i)\b(can)(not)\b", r"\1 \2", _normalized(text)))
+    return [piece for token in tokens for piece in split_clitic(token)]
+
+
+def split_clitic(word: str) -> Sequence[str]:
+    """Split "man's" into "man" and "'s", and "don't" into "do" and "n't". Leave any other word whole."""
+    return match.groups() if "'" in word and (match := _WITH_CLITIC.fullmatch(word)) else [word]
 
 
 def detokenize(tokens: Sequence[str]) -> str:
@@ -47,3 +73,7 @@ def split_sentences(paragraph: str, language: str = "en") -> list[str]:
 def ngrams(tokens: Sequence[T], n: int) -> list[tuple[T, ...]]:
     """List every run of `n` consecutive tokens."""
     return list(zip(*(tokens[offset:] for offset in range(n)), strict=False))
+
+
+def _normalized(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("’", "'")

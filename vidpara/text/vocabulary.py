@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Self
 
 from vidpara.records import FULL_STOPS
-from vidpara.text.tokens import PUNCTUATION, detokenize, tokenize
+from vidpara.text.tokens import PUNCTUATION, detokenize, split_clitic, tokenize
 
 SPECIALS = ("<pad>", "<start>", "<end>", "<unknown>")
 PAD, START, END, UNKNOWN = range(len(SPECIALS))
@@ -23,6 +23,8 @@ class Vocabulary:
         self.words = list(words)
         self._tokens = [*SPECIALS, *words]
         self._ids = {token.lower(): index for index, token in enumerate(self._tokens)}
+        # A model that learned without symbols goes on reading "$5" as "5", and not as an unknown word.
+        self._plain = all(tokenize(word, symbols=False) == [word] for word in words)
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -40,7 +42,7 @@ class Vocabulary:
         counts: Counter[str] = Counter()
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         for text in texts:
-            tokens = tokenize(text)
+            tokens = self._split(text)
             counts.update(token.lower() for token in tokens)
             for before, token in pairwise(tokens):
                 if before not in FULL_STOPS:  # A sentence's first word says nothing of its case.
@@ -53,7 +55,8 @@ class Vocabulary:
 
     def encode(self, text: str, max_words: int | None = None) -> list[int]:
         """Return the ids and then END. A text cut at `max_words` gets no END, since it did not end there."""
-        ids = [self._ids.get(token.lower(), UNKNOWN) for token in tokenize(text)]
+        tokens = tokenize(text, symbols=False) if self._plain else self._split(text)
+        ids = [self._ids.get(token.lower(), UNKNOWN) for token in tokens]
         return [*ids, END] if max_words is None or len(ids) <= max_words else ids[:max_words]
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -85,3 +88,8 @@ class Vocabulary:
             if index == END:
                 break
         return found or ([] if start is None else [range(start, len(ids))])
+
+    def _split(self, text: str) -> list[str]:
+        """Tokenize, and split "man's" in two unless it is a known word."""
+        pieces = ([word] if word.lower() in self._ids else split_clitic(word) for word in tokenize(text))
+        return [piece for some in pieces for piece in some]
