@@ -1,16 +1,20 @@
 import statistics
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
+import transformers
 
 from tests.toys import backbones, films
-from vidpara.backbones.vlm import ChatBackend, load_backend
+from vidpara.backbones.chat import Message
+from vidpara.backbones.vlm import ChatBackend, limit_visual_tokens, load_backend
 from vidpara.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
 IMAGES = {0: films.picture("red", 0), 1: films.picture("blue", 0)}
 VIEWS = [(1,), (0, 1), (0,)]
-CHAT_MODELS = [backbones.smolvlm, backbones.llava, backbones.gemma3]
+CHAT_MODELS = [backbones.smolvlm, backbones.llava, backbones.gemma3, backbones.qwen3_5, backbones.internvl]
 
 
 @pytest.mark.parametrize("build", [*CHAT_MODELS, backbones.paligemma, backbones.blip, backbones.florence2])
@@ -26,13 +30,11 @@ def test_every_kind_of_model_answers_alike_in_a_batch_and_alone(build, tmp_path)
 @pytest.mark.parametrize("build", [backbones.llava, backbones.gemma3])
 def test_a_prompt_has_one_bos_whether_or_not_the_template_writes_it(build, tmp_path):
     backend = load_backend(build(tmp_path), CPU)
-    assert backend._inputs([[IMAGES[0]]], "Hello")["input_ids"][0].tolist().count(1) == 1
+    assert backend._inputs([[Message("user", [IMAGES[0], "Hello"])]])["input_ids"][0].tolist().count(1) == 1
 
 
 def test_sharing_frames_changes_no_answer(tmp_path):
     shared = load_backend(backbones.smolvlm(tmp_path), CPU)
-    images = shared.processor.image_processor
-    images.do_image_splitting, images.size = False, images.max_image_size  # One tile a frame for both.
     plain = ChatBackend("plain", shared.model, shared.processor)
     answers = shared.describe(IMAGES, VIEWS, "Name the colours.", 6, 2)
     assert answers == plain.describe(IMAGES, VIEWS, "Name the colours.", 6, 2)
@@ -61,3 +63,49 @@ def test_a_lower_resolution_still_gives_the_language_model_all_its_tokens(tmp_pa
     full = load_backend(backbones.smolvlm(tmp_path), CPU)
     low = load_backend(full.name, CPU, full.inputs.resolution // 2)
     assert low.encode(IMAGES, 1)[0].shape == full.encode(IMAGES, 1)[0].shape
+
+
+@pytest.mark.parametrize(
+    ("build", "resolution", "unbounded", "bounded"),
+    [
+        (backbones.qwen3_5, 128, 14 * 24, 2 * 4),  # A token for each square of 32 pixels.
+        (backbones.internvl, 128, 2 + 1, 1),
+        (backbones.llava_onevision, 128, 40, 4 + 2 * 3),  # Each row of the grid ends in one more token.
+    ],
+)
+def test_resolution_bounds_the_visual_tokens(build, resolution, unbounded, bounded, tmp_path):
+    backend, frame = load_backend(build(tmp_path), CPU, resolution), np.zeros((432, 768, 3), np.uint8)
+    slot = backend.model.config.image_token_id
+    plain = transformers.AutoProcessor.from_pretrained(tmp_path)
+    assert plain(text=plain.decode(slot), images=frame)["input_ids"][0].count(slot) >= unbounded
+    assert (backend._inputs([[Message("user", [frame, "Say."])]])["input_ids"] == slot).sum() == bounded
+    assert len(backend.describe({0: frame}, [(0,)], "Say.", 1, 1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "resolution", "count", "expected"),
+    [
+        ("Gemma4", 384, lambda output: output["num_soft_tokens_per_image"][0], 66),
+        ("Llama4", 384, lambda output: len(output["pixel_values"][0]), 1),
+        ("Idefics3", 384, lambda output: len(output["pixel_values"][0]), 1),
+    ],
+)
+def test_real_processor_settings_give_one_small_piece(family, resolution, count, expected):
+    images = getattr(transformers, f"{family}ImageProcessor")()
+    frame = np.zeros((432, 768, 3), np.uint8)
+    assert count(images([frame])) > 3 * expected
+    model = SimpleNamespace(config=SimpleNamespace(model_type=family.lower()))
+    limit_visual_tokens(model, SimpleNamespace(image_processor=images), resolution)
+    assert count(images([frame])) == expected
+
+
+def test_a_model_may_be_spread_by_a_device_map(tmp_path, monkeypatch):
+    asked, load = [], transformers.AutoModelForImageTextToText.from_pretrained
+    monkeypatch.setattr(
+        transformers.AutoModelForImageTextToText,
+        "from_pretrained",
+        lambda *args, **options: asked.append(options["device_map"]) or load(*args, **options),
+    )
+    spread, whole = (load_backend(backbones.qwen3_5(tmp_path), CPU._replace(device_map=m)) for m in ("auto", None))
+    assert asked[0] == "auto"
+    assert spread.describe(IMAGES, VIEWS, "Say.", 3, 3) == whole.describe(IMAGES, VIEWS, "Say.", 3, 3)

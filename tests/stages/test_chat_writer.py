@@ -6,7 +6,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from tests.toys.backbones import byte_tokenizer
 from tests.toys.server import completion, failure, serving
-from vidpara.errors import ModelError, SettingError, VidparaWarning
+from vidpara.errors import DataError, ModelError, SettingError
 from vidpara.records import Caption
 from vidpara.stages.chat_writer import ChatWriter
 
@@ -16,7 +16,6 @@ SEEN = [
     Caption("A dog is running outside.", start=12, end=16),
 ]
 SAID = [Caption("Melt the butter slowly.", start=9, end=11, heard=True)]
-EXTRACTIVE = [*SEEN[:2], *SAID, SEEN[2]]
 
 
 def write(reply, captions=SEEN, speech=SAID, **settings):
@@ -52,16 +51,24 @@ def test_sentences_take_the_times_of_the_notes_that_they_cite(answer):
         "[3] A dog runs outside.",
         completion("[1] A man holds a", "length"),
         completion(None, refusal="No."),
+        "I'm sorry, I can't help with that.",
     ],
 )
-def test_a_malformed_answer_gives_the_extractive_sentences(reply):
-    with pytest.warns(VidparaWarning, match="extractive sentences are kept"):
-        assert write(reply)[0] == EXTRACTIVE
+def test_a_malformed_answer_is_an_error(reply):
+    with pytest.raises(DataError, match=r"cannot be used|--max-tokens|refused"):
+        write(reply)
+
+
+def test_max_tokens_replaces_the_limit_that_follows_the_notes():
+    with serving(lambda request: "[1] A man holds a pan.") as server:
+        for max_tokens in None, 900:
+            ChatWriter("toy", server.url, max_tokens=max_tokens).write(SEEN[:1])
+    assert [request["max_tokens"] for request in server.requests] == [64 + 6 * 7, 900]
 
 
 def test_what_the_model_leaves_out_or_miscounts_is_kept_unless_brief():
     answer, rewritten = "[1, 2, 4] A man heats a pan.", Caption("A man heats a pan.", start=0, end=8)
-    assert write(answer)[0] == [rewritten, *SAID, SEEN[2]]
+    assert write(answer, [*SEEN, *SAID])[0] == [rewritten, *SAID, SEEN[2]]
     assert write(answer, detail="brief")[0] == [rewritten]
 
 
@@ -107,5 +114,5 @@ def test_a_local_model_is_run_through_its_chat_template(tmp_path):
         ChatWriter(str(tmp_path)).write(SEEN)
     tokenizer.chat_template = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
     tokenizer.save_pretrained(tmp_path)
-    with pytest.warns(VidparaWarning, match="cannot be used"):
-        assert ChatWriter(str(tmp_path)).write(SEEN[:1]) == SEEN[:1]
+    with pytest.raises(DataError, match="wrote past 3 tokens"):
+        ChatWriter(str(tmp_path), max_tokens=3).write(SEEN[:1])

@@ -163,3 +163,76 @@ def florence2(folder, texts=()):
     )
     images = hf.CLIPImageProcessor(size=_SIZE, do_center_crop=False, image_seq_length=5)
     return _save_vlm(folder, hf.Florence2ForConditionalGeneration(config), hf.Florence2Processor(images, tokenizer))
+
+
+def chatml(image, generation_prompt=""):
+    """A chat template in the layout of the Qwen family, whose tokenizer InternVL and LLaVA-OneVision use too."""
+    return (
+        "{% for message in messages %}<|im_start|>{{ message['role'] }}\n{% if message['content'] is string %}"
+        "{{ message['content'] }}{% else %}{% for part in message['content'] %}"
+        f"{{{{ part['text'] if part['type'] == 'text' else '{image}' }}}}"
+        "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
+        f"{{% if add_generation_prompt %}}<|im_start|>assistant\n{generation_prompt}{{% endif %}}"
+    )
+
+
+_TURNS = {"start_turn_token": "<|im_start|>", "end_turn_token": "<|im_end|>"}
+
+
+def qwen3_5(folder, texts=()):
+    """As the real one, it thinks unless told not to, and its configuration does not name the end of a turn."""
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    marks = {"vision_start_token": "<|vision_start|>", "vision_end_token": "<|vision_end|>"}
+    marks |= {"image_token": "<|image_pad|>", "video_token": "<|video_pad|>"}
+    tokenizer = byte_tokenizer(texts, **_TURNS, **marks)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}
+    config = hf.Qwen3_5Config(
+        text_config=language_config(tokenizer, layer_types=["full_attention"], rope_parameters=rope)
+        | {"initializer_range": 0.2},
+        vision_config={"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
+        | {"num_position_embeddings": 16, "initializer_range": 0.2},
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in marks.items()},
+    )
+    thinking = "{{ '<think>\\n\\n</think>\\n\\n' if enable_thinking is false else '<think>\\n' }}"
+    template = chatml("<|vision_start|><|image_pad|><|vision_end|>", thinking)
+    images = hf.Qwen2VLImageProcessor(size={"shortest_edge": 32**2, "longest_edge": 4096**2}, patch_size=16)
+    processor = hf.Qwen3VLProcessor(images, tokenizer, hf.Qwen3VLVideoProcessor(), template)
+    return _save_vlm(folder, hf.Qwen3_5ForConditionalGeneration(config), processor)
+
+
+def internvl(folder, texts=()):
+    """One token a tile, and up to 12 tiles a frame."""
+    import transformers as hf
+
+    marks = {"start_image_token": "<img>", "end_image_token": "</img>", "video_token": "<video>"}
+    tokenizer = byte_tokenizer(texts, context_image_token="<IMG_CONTEXT>", **marks, **_TURNS)
+    config = hf.InternVLConfig(
+        vision_config=_VISION,
+        text_config=language_config(tokenizer, model_type="qwen2"),
+        image_token_id=tokenizer.context_image_token_id,
+    )
+    images, videos = hf.GotOcr2ImageProcessor(size=_SIZE), hf.InternVLVideoProcessor()
+    processor = hf.InternVLProcessor(images, tokenizer, videos, 1, chatml("<IMG_CONTEXT>"))
+    return _save_vlm(folder, hf.InternVLForConditionalGeneration(config), processor)
+
+
+def llava_onevision(folder, texts=()):
+    """Four tokens a tile. A lone frame gets a grid of up to 6 by 6 tiles more."""
+    import transformers as hf
+
+    tokenizer = byte_tokenizer(texts, image_token="<image>", video_token="<video>", **_TURNS)
+    grids = [[16 * rows, 16 * columns] for rows in range(1, 7) for columns in range(1, 7)]
+    config = hf.LlavaOnevisionConfig(
+        vision_config=_VISION | {"model_type": "siglip_vision_model"},
+        text_config=language_config(tokenizer, model_type="qwen2"),
+        image_token_index=tokenizer.image_token_id,
+        image_grid_pinpoints=grids,
+    )
+    images = hf.LlavaOnevisionImageProcessor(size=_SIZE, image_grid_pinpoints=grids)
+    videos = hf.LlavaOnevisionVideoProcessor()
+    processor = hf.LlavaOnevisionProcessor(images, tokenizer, videos, 4, "full", chatml("<image>"))
+    return _save_vlm(folder, hf.LlavaOnevisionForConditionalGeneration(config), processor)

@@ -16,11 +16,12 @@ def failure(status, message="", **fields):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, {"data": [{"id": name} for name in self.server.models]})
+        self.send(200, {"data": [{"id": name, "owned_by": self.server.owner} for name in self.server.models]})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+        self.server.headers.append(dict(self.headers))
         reply = self.server.reply(request)
         if reply is not None:  # None hangs up.
             self.send(*(completion(reply) if isinstance(reply, str) else reply))
@@ -45,6 +46,7 @@ def serving(reply=lambda request: "A thing happens.", models=("toy",)):
     """Yield a server with `url` and `requests`. `reply` maps a request to a text, or to a status and a body."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.reply, server.models, server.requests = reply, models, []
+        server.headers, server.owner = [], "library"
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -40,7 +40,9 @@ def folder(toy):
         if not root.exists():
             for split, count in SIZES.items():
                 for number in range(count):
-                    films.write(root / f"films/{split}{number}.mp4", PAIRS[number % len(PAIRS)], seconds=1)
+                    path = films.write(root / f"films/{split}{number}.mp4", PAIRS[number % len(PAIRS)], seconds=1)
+                    padding = b"\0\0\0\x18free" + path.stem.encode().ljust(16)  # Copies would count as one video.
+                    path.write_bytes(path.read_bytes() + padding)
             learnable(backbones.smolvlm, root / "smolvlm")
     return root
 

@@ -1,25 +1,20 @@
 """Rewriting timed captions and speech as prose, with a chat model."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
 
-from vidpara.backbones.server import Chat, ChatServer, NoAnswerError, ServerStage, check_address
-from vidpara.errors import require_choice, require_positive, warn
+from vidpara.backbones.chat import LocalChat, Message, load_chat, quoted
+from vidpara.backbones.server import ServerStage
+from vidpara.errors import DataError, known_options, require_choice, require_positive
 from vidpara.progress import track
 from vidpara.records import Caption
 from vidpara.runtime import Runtime
-from vidpara.selection.key_speech import with_key_speech
-from vidpara.storage import hub
 from vidpara.text.cleanup import plain_text
 from vidpara.text.content import content_stems
 from vidpara.text.tokens import words
-
-if TYPE_CHECKING:
-    from vidpara.backbones.chat import LocalChat
 
 INSTRUCTIONS = """\
 You turn notes about a video into a paragraph. Each note has a number, and tells what was seen or what was heard.
@@ -49,7 +44,6 @@ TOKENS_PER_WORD = 6  # Of the notes, as a limit on the answer. Enough for a tran
 
 _CITED_LINE = re.compile(r"[\s>*_`•-]*(?:\d+[.)]\s+)?[*_`]*((?:\[\d{1,4}(?:\s*[,–-]\s*\d{1,4})*\],?\s*)+)(.*)")
 _CITATION = re.compile(r"\[\d+(?:\s*[,–-]\s*\d+)*\]")
-_CONTROL_TOKEN = re.compile(r"<(?=\S)|\[(?=/?[A-Z_]+\])")  # The opening of <|im_end|>, </s> or [INST].
 
 
 class MalformedAnswerError(ValueError):
@@ -61,8 +55,7 @@ class ChatWriter(ServerStage):
     """Has a chat model turn timed captions and speech into prose whose sentences keep their times.
 
     The model sees numbered notes, and begins each sentence with the numbers of the notes that it tells. A sentence
-    spans those notes' times, so the model never writes a time. Where an answer is malformed, the extractive sentences
-    stand in for it, with a warning.
+    spans those notes' times, so the model never writes a time. An answer that is malformed is a `DataError`.
 
     Attributes:
         model: A chat model's id on the Hugging Face hub, or its folder. With `server`, its name there.
@@ -71,81 +64,76 @@ class ChatWriter(ServerStage):
         detail: ``"brief"`` tells the main events, ``"normal"`` every event and the main spoken points, and
             ``"full"`` everything.
         piece_words: About the most words of notes in one request. A longer video is written in pieces.
-        timeout: Seconds to wait for each reply of a server.
+        timeout: Seconds to wait for each reply of a server, and for a server that is busy.
+        retries: How often a request to a server is repeated after a passing fault.
+        max_tokens: The longest answer to one request. By default it follows the length of the notes.
     """
+
+    takes_key_speech: ClassVar[bool] = True
 
     model: str
     server: str | None = None
     language: str | None = None
     detail: Literal["brief", "normal", "full"] = "normal"
     piece_words: int = 300
-    timeout: float = 120.0
+    timeout: float = field(default=120.0, compare=False)
+    retries: int = field(default=2, compare=False)
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice("detail", self.detail, DETAILS)
-        require_positive(piece_words=self.piece_words, timeout=self.timeout)
-        if self.server is None:
-            self.model = hub.portable_name(str(self.model))
-        else:
-            check_address(self.server)
-        self._runtime: Runtime | None = None
-        self._local: LocalChat | None = None
+        require_positive(piece_words=self.piece_words, max_tokens=self.max_tokens)
 
-    def place(self, runtime: Runtime) -> None:
-        """Run a local model on the device and in the precision of `runtime`."""
-        if runtime != self._runtime:
-            self._runtime, self._local = runtime, None
-
+    @known_options
     def write(self, captions: Sequence[Caption], speech: Sequence[Caption] = ()) -> list[Caption]:
         """Rewrite a paragraph.
 
         Args:
-            captions: Sentences about the picture, in time order.
+            captions: Sentences about the picture, in time order, and any key sentences of the speech.
             speech: The transcript's sentences, in time order.
 
         Returns:
             New sentences in time order. One has ``heard=True`` if it tells only speech.
+
+        Raises:
+            DataError: If the model refuses, or its answer is cut off, is malformed or strays from the captions.
         """
-        notes = [*captions, *(Caption(said.text, start=said.start, end=said.end, heard=True) for said in speech)]
-        notes = [note for note in notes if note.text.strip()]
+        key_speech = [caption for caption in captions if caption.heard]
+        heard = [replace(said, heard=True) for said in speech] or key_speech
+        notes = [note for note in [*(seen for seen in captions if not seen.heard), *heard] if note.text.strip()]
         if not notes:
             return []
         if all(note.start is not None for note in notes):
             notes.sort(key=lambda note: note.start or 0.0)
-        backend, written = self._backend(), list[Caption]()
+        backend, written = self._load_backend(), list[Caption]()
         for piece in track(list(_pieces(notes, self.piece_words)), "Writing the paragraph"):
-            max_tokens = 64 + TOKENS_PER_WORD * sum(map(_length, piece))
+            max_tokens = self.max_tokens or 64 + TOKENS_PER_WORD * sum(map(_length, piece))
+            answer, finished = backend.chat(self._messages(piece), max_tokens)
+            if not finished:
+                raise DataError(f"{self.model} wrote past {max_tokens} tokens. Raise max_tokens (--max-tokens).")
             try:
-                answer, finished = backend.chat(self._messages(piece), max_tokens)
-                if not finished:
-                    raise MalformedAnswerError("it ran past the token limit")
-                written += self._read(answer, piece)
-            except (MalformedAnswerError, NoAnswerError) as error:
-                cause = str(error).partition(". ")[0]
-                warn(f"The writer's answer cannot be used: {cause}. The extractive sentences are kept in its place.")
-                written += with_key_speech([n for n in piece if not n.heard], [n for n in piece if n.heard])
+                written += self._read(answer, piece, key_speech)
+            except MalformedAnswerError as error:
+                raise DataError(
+                    f"The answer of {self.model} cannot be used: {error}. Try a larger model, or no writer."
+                ) from None
         return written
 
-    def _backend(self) -> "ChatServer | LocalChat":
-        if self.server is not None:
-            return ChatServer(self.server, self.model, timeout=self.timeout)
-        if self._local is None or self._local.name != self.model:
-            from vidpara.backbones.chat import LocalChat
+    def _load_local(self, runtime: Runtime) -> LocalChat:
+        return load_chat(self.model, runtime)
 
-            self._local = LocalChat(self.model, self._runtime or Runtime.choose())
-        return self._local
-
-    def _messages(self, notes: Sequence[Caption]) -> Chat:
+    def _messages(self, notes: Sequence[Caption]) -> list[Message]:
         """Build the conversation. It has no system message, which some chat templates reject."""
         language = f"Write in {self.language or 'the language of the notes'}."
         instructions = INSTRUCTIONS.format(detail=DETAILS[self.detail], language=language)
         return [
-            {"role": "user", "content": f"{instructions}\n\nFirst an example, in English.\n{_listed(EXAMPLE_NOTES)}"},
-            {"role": "assistant", "content": EXAMPLE_ANSWER},
-            {"role": "user", "content": f"Now another video. {language}\n{_listed(notes)}"},
+            Message("user", f"{instructions}\n\nFirst an example, in English.\n{_listed(EXAMPLE_NOTES)}"),
+            Message("assistant", EXAMPLE_ANSWER),
+            Message("user", f"Now another video. {language}\n{_listed(notes)}"),
         ]
 
-    def _read(self, answer: str, notes: Sequence[Caption]) -> list[Caption]:
+    def _read(self, answer: str, notes: Sequence[Caption], key_speech: Sequence[Caption]) -> list[Caption]:
         """Turn an answer into captions. Unless it is to be brief, what it leaves out is kept as it was."""
         sentences: list[tuple[int, Caption]] = []
         told: set[str] = set()
@@ -155,8 +143,8 @@ class ChatWriter(ServerStage):
             sentences.append((positions[0], _spanning(text, sources)))
             told.update(source.text for source in sources)
         if self.detail != "brief":
-            speech = [note for note in notes if note.heard]
-            key_speech = with_key_speech([], speech) if told.isdisjoint(note.text for note in speech) else []
+            if any(note.heard and note.text in told for note in notes):  # It has chosen the main points itself.
+                key_speech = []
             untold = [(position, note) for position, note in enumerate(notes) if note.text not in told]
             sentences += [(position, note) for position, note in untold if not note.heard or note in key_speech]
         return [sentence for _, sentence in sorted(sentences, key=lambda pair: pair[0])]
@@ -181,12 +169,9 @@ def _pieces(notes: Sequence[Caption], budget: int) -> Iterator[list[Caption]]:
 
 
 def _listed(notes: Sequence[Caption]) -> str:
-    """Quote each note on one line, so that its text can pass neither for another note nor for a turn of the chat."""
-    texts = (json.dumps(_CONTROL_TOKEN.sub(r"\g<0> ", note.sentence), ensure_ascii=False) for note in notes)
-    kinds = ("heard" if note.heard else "seen" for note in notes)
-    return "\n".join(
-        f"[{number}] {kind}: {text}" for number, (kind, text) in enumerate(zip(kinds, texts, strict=True), 1)
-    )
+    """Number the notes, one on a line."""
+    lines = (f"{'heard' if note.heard else 'seen'}: {quoted(note.sentence)}" for note in notes)
+    return "\n".join(f"[{number}] {line}" for number, line in enumerate(lines, 1))
 
 
 def _cited_lines(answer: str, count: int) -> Iterator[tuple[list[int], str]]:
@@ -227,5 +212,6 @@ def _spanning(text: str, sources: Sequence[Caption]) -> Caption:
         start=min((source.start for source in sources if source.start is not None), default=None),
         end=max((source.end for source in sources if source.end is not None), default=None),
         index=seen[0].index if seen else None,
+        confidence=min((source.confidence for source in seen if source.confidence is not None), default=None),
         heard=not seen,
     )

@@ -1,4 +1,4 @@
-"""Making whole, consistent sentences of a vision-language model's English answers."""
+"""From a chat model's answer to whole sentences: no reasoning, pleasantries, refusals or Markdown."""
 
 import re
 from collections import Counter, defaultdict
@@ -8,6 +8,36 @@ from vidpara.records import FULL_STOPS, Caption
 from vidpara.text.content import content_stems
 from vidpara.text.tokens import split_sentences
 
+_REASONING = re.compile(r"\A.*(?:</think(?:ing)?>|\[/THINK\]|<channel\|>)", re.DOTALL)  # The prompt may have opened it.
+_OPEN_REASONING = re.compile(r"\s*(?:<think(?:ing)?>|\[THINK\]|<\|channel>)")
+_THINKING_ALOUD = re.compile(
+    r"\W*(?:(?:okay|ok|alright|got it|so|hmm)\W+)*"
+    r"(?:the user (?:wants|asks|asked|is asking)|let me|let's|(?:I|we) need to|thinking process)\b",
+    re.IGNORECASE,
+)
+_GREETING = re.compile(
+    r"\A(?:[*_]*(?:"
+    r"(?:sure(?: thing)?|certainly|of course|absolutely|ok(?:ay)?|alright|got it|no problem)(?:[!.,:]|\s*[–—]|\Z)"
+    r"|¡?\w{1,10}(?: \w{1,10})? ?[!！](?=\s*[^\s*_])"  # "Bien sûr !" and its like in any language, before an answer.
+    r"|I(?:['’]d be|['’]m| am| would be) (?:happy|glad) to [^.!:\n]*[.!:]|I can (?:help|do that)\b[^.!:\n]*[.!:]"
+    r"|here(?:['’]s| is| are| you go)\b[^.!:\n]*:(?!\d)"
+    r"|here(?:['’]s| is) [^.!:\n]*\b(?:description|caption|sentence|summary)\b[^.!:\n]*[.!]"
+    r")[*_]*\s*)+",
+    re.IGNORECASE,
+)
+_FAREWELL = re.compile(
+    r"(?<=[.!?\n])\s*(?:let me know|(?:I )?hope (?:this|that) helps|would you like|is there anything else|feel free)\b"
+    r'[^"]*\Z',
+    re.IGNORECASE,
+)
+_REFUSAL = re.compile(
+    r"[\s*_]*(?:unfortunately,? )?(?:"
+    r"(?:I['’]m|I am) (?:\w+ )?(?:sorry|afraid)|sorry\b|I apologi[sz]e|(?:my )?apologies|as an? (?:AI|language model)\b"
+    r"|I(?: can['’]?t| cannot| can not| won['’]t| will not| do not| don['’]t|(?:['’]m| am) (?:unable|not able) to) "
+    r"(?:\w+ly )?(?:help|assist|comply|fulfill?|answer|provide|describe|identify|analy[sz]e|process|view|see|tell|do)\b"
+    r"|(?:je suis )?désolé|lo siento|(?:es )?tut mir leid|mi dispiace|desculpe|извините|很?抱歉|对不起|申し訳)",
+    re.IGNORECASE,
+)
 _PREAMBLE = re.compile(
     r"^(?:(?:in )?(?:the|this) (?:video|image|clip|scene)s?(?:,| shows?| depicts?| features?| captures?)"
     r"|the main action(?: (?:in|of) (?:the|this) \w+)?(?: is(?: that| of)?| involves|:))\s+",
@@ -22,6 +52,19 @@ _ACTOR = re.compile(r"\b(?:young |older |elderly )?(man|woman|boy|girl|person)\b
 _CROWD = re.compile(r"\b(?:people|men|women|boys|girls|children)\b")
 _PRONOUNS = {"his": "their", "himself": "themselves", "herself": "themselves", "him": "them"}
 _PRONOUN = re.compile(r"\b(?:his|him|himself|herself|her)\b(?=( (?!and\b|in\b|on\b|with\b|is\b)\w)?)")
+
+
+def bare_answer(reply: str, finished: bool = True) -> str:
+    """Remove the reasoning and the pleasantries around a model's answer. Nothing is left if it never got to one."""
+    answer = _REASONING.sub("", reply)
+    if _OPEN_REASONING.match(answer) or (not finished and _THINKING_ALOUD.match(answer)):
+        return ""
+    return _FAREWELL.sub("", _GREETING.sub("", answer.strip())).strip()
+
+
+def is_refusal(answer: str) -> bool:
+    """Tell whether a model declines or apologises, in place of an answer."""
+    return bool(_REFUSAL.match(answer))
 
 
 def plain_text(answer: str) -> str:
@@ -47,25 +90,24 @@ def plain_text(answer: str) -> str:
 
 
 def first_sentences(answer: str, finished: bool, count: int) -> str:
-    """Keep up to `count` whole sentences of an answer, and always the first."""
-    first, *rest = split_sentences(plain_text(answer)) or [""]
+    """Keep up to `count` whole sentences of an answer, without "The video shows". A refusal has none.
+
+    If the model ran out of tokens inside its first sentence, only the unfinished clause is dropped.
+    """
+    answer = bare_answer(answer, finished)
+    if is_refusal(answer) or not (sentences := split_sentences(plain_text(answer))):
+        return ""
+    first, *rest = sentences
+    first = _PREAMBLE.sub("", first)
+    if not (finished or rest or first[-1] in FULL_STOPS) and (breaks := list(_CLAUSE_BREAK.finditer(first))):
+        first = first[: breaks[-1].start()]
     whole = rest if finished else [text for text in rest if Caption(text).sentence == text]
-    return " ".join([first_sentence(first, finished or bool(rest)), *whole[: count - 1]])
+    return " ".join([Caption(_with_verb(first[:1].upper() + first[1:])).sentence, *whole[: count - 1]])
 
 
 def first_sentence(answer: str, finished: bool) -> str:
-    """Keep an answer's first sentence, without "The video shows".
-
-    If the model ran out of tokens inside that sentence, drop the unfinished clause.
-    """
-    sentences = split_sentences(plain_text(answer))
-    if not sentences:
-        return ""
-    sentence = _PREAMBLE.sub("", sentences[0])
-    cut_off = not finished and len(sentences) == 1 and sentence[-1] not in FULL_STOPS
-    if cut_off and (breaks := list(_CLAUSE_BREAK.finditer(sentence))):
-        sentence = sentence[: breaks[-1].start()]
-    return Caption(_with_verb(sentence[:1].upper() + sentence[1:])).sentence
+    """Keep an answer's first sentence, as `first_sentences` does."""
+    return first_sentences(answer, finished, 1)
 
 
 def _with_verb(text: str) -> str:
