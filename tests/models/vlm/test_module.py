@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import pickle
 import shutil
 
@@ -9,9 +10,11 @@ from safetensors.torch import load_file
 
 from tests.toys import backbones, films, vlm, world
 from vidpara import Pipeline, Segment, Video, VidparaError, VidparaWarning, VLMParagraphCaptioner
+from vidpara.backbones.chat import Answer
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.backbones.smolvlm import SmolVLMInputs
 from vidpara.models.vlm import network
+from vidpara.storage import hub
 
 CASE = vlm.VLMCase(dropout=0.0, learning_rate=0.01)
 RED, GREEN, BLUE = vlm.SENTENCES.values()
@@ -46,7 +49,7 @@ def clips_of(model, toy):
 
 
 def test_it_learns_events_and_describes_a_longer_video_without_times(trained, tmp_path):
-    assert (trained.settings.mode, trained.settings.frames, trained.settings.sentence_seconds) == ("events", 1, 1)
+    assert (trained.hparams.mode, trained.hparams.frames, trained.hparams.sentence_seconds) == ("events", 1, 1)
     film = films.write(tmp_path / "new.mp4", ["blue", "red", "red", "green"], seconds=1)
     assert timed(trained.generate(film)) == [(BLUE, 0, 1), (RED, 1, 3), (GREEN, 3, 4)]
     assert [timed(paragraph) for paragraph in trained.generate([film], sentences=1, beams=2)] == [[(RED, 0, 4)]]
@@ -57,7 +60,7 @@ def test_it_learns_paragraphs_from_untimed_text(toy):
     rows = [{"video": video, "sentence": " ".join(map(vlm.SENTENCES.get, pair))} for video, pair in pairs.items()]
     data = CASE.data(toy, train=rows, val=None)
     model = CASE.build(toy, data)
-    assert (model.settings.mode, model.settings.frames) == ("paragraph", 2)
+    assert (model.hparams.mode, model.hparams.frames) == ("paragraph", 2)
     world.trainer(50).fit(model, data)
     for example in (data.examples("test")[number] for number in (0, 3, 4)):
         assert timed(model.generate(data.video(example))) == list(example.events)
@@ -78,7 +81,7 @@ def test_the_batched_loss_is_that_of_transformers_on_each_chat(kind, toy, data, 
     images = data.video(data.examples("train")[0]).frames([0.5, 1.5], model.vlm.max_side)
     losses, counts = model.vlm(clips_of(model, toy), texts, max_tokens=99)
     for shown, text, loss, count in zip([images[:1], images, images[1:]], texts, losses, counts, strict=True):
-        content = [*[{"type": "image"}] * len(shown), {"type": "text", "text": model.settings.prompt}]
+        content = [*[{"type": "image"}] * len(shown), {"type": "text", "text": model.hparams.prompt}]
         answer = {"role": "assistant", "content": [{"type": "text", "text": f" {text}"}]}
         chat = processor.apply_chat_template([{"role": "user", "content": content}, answer])
         tiles = {"do_image_splitting": False, "size": {"longest_edge": 32}} if kind == "smolvlm" else {}
@@ -120,6 +123,59 @@ def test_each_frame_is_encoded_once_and_again_if_its_file_changes(toy, tmp_path,
     assert frames_encoded() == 2
 
 
+def test_the_frame_cache_follows_content_and_precision(toy, data, tmp_path):
+    full, half = (CASE.build(toy, data, base_precision=name).vlm for name in ("float32", "bfloat16"))
+
+    def encoded(model, path):
+        frames = network.encoded_frames(model, Video(None, path=path), [0.5], tmp_path / "cache", store=True)
+        return frames[0].dtype, len(list((tmp_path / "cache").rglob("*.safetensors")))
+
+    film = films.write(tmp_path / "a.mp4", ["red"])
+    assert encoded(full, film) == (torch.float32, 1)
+    os.utime(copy := shutil.copy(film, tmp_path / "b.mp4"), (0, 0))
+    assert encoded(full, copy) == (torch.float32, 1)
+    assert encoded(half, film) == (torch.bfloat16, 2)
+
+
+def test_an_abbreviation_is_no_repeated_sentence(toy, data, monkeypatch):
+    model, text = CASE.build(toy, data, mode="paragraph"), "Dr. Reed waves. Dr. Reed sits down."
+    monkeypatch.setattr(model.vlm, "write", lambda *_, **__: [Answer(text, True)])
+    paragraph = model.generate(vlm.folder(toy) / "films/test0.mp4")
+    assert timed(paragraph) == [("Dr. Reed waves.", 0, 1), ("Dr. Reed sits down.", 1, 2)]
+
+
+def test_a_thinking_model_learns_to_answer_and_to_end_its_turn(toy, tmp_path):
+    data = CASE.data(toy, train=vlm.rows("train")[:12], val=None)
+    model = CASE.build(toy, data, model=vlm.learnable(backbones.qwen3_5, tmp_path))
+    prompt = model.vlm._prompts(clips_of(model, toy)[:1])["input_ids"][0]
+    whole = model.vlm.tokenizer.decode([*prompt, *model.vlm._answer_ids([RED])[0]])
+    assert whole.endswith(f"assistant\n<think>\n\n</think>\n\n{RED}<|im_end|>")
+    world.trainer(50).fit(model, data)
+    assert model.vlm.write(clips_of(model, toy)[::2], max_tokens=40) == [(RED, True), (GREEN, True)]
+
+
+def test_a_large_model_is_frozen_in_bfloat16_on_a_gpu(toy, data, monkeypatch):
+    def precision(gpus, large):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        monkeypatch.setattr(network, "LARGE_MODEL", large)
+        model = VLMParagraphCaptioner(str(vlm.folder(toy) / "smolvlm"), resolution=32)
+        return model.hparams.base_precision, model.vlm.model.dtype
+
+    assert precision(gpus=1, large=1000) == ("bfloat16", torch.bfloat16)
+    assert precision(gpus=1, large=10**9) == precision(gpus=0, large=1000) == ("float32", torch.float32)
+
+
+def test_bf16_true_leaves_the_adapter_in_float32(toy, data):
+    model = CASE.build(toy, data)
+    before = {name: tensor.clone() for name, tensor in model.saved_weights().items()}
+    world.trainer(precision="bf16-true").fit(model, data)
+    assert model.vlm.model.lm_head.weight.dtype == torch.bfloat16
+    assert model.vlm.model.get_decoder().rotary_emb.inv_freq.dtype == torch.float32
+    assert all(
+        new.dtype == torch.float32 and not new.equal(before[name]) for name, new in model.saved_weights().items()
+    )
+
+
 def test_saves_and_checkpoints_hold_only_the_adapter(trained, toy, tmp_path):
     trained.save_pretrained(tmp_path / "saved")
     trained.trainer.save_checkpoint(tmp_path / "a.ckpt")
@@ -127,8 +183,8 @@ def test_saves_and_checkpoints_hold_only_the_adapter(trained, toy, tmp_path):
     assert saved.keys() == torch.load(tmp_path / "a.ckpt")["state_dict"].keys()
     assert all("text_model" in name and "lora" in name for name in saved)
     settings = json.loads((tmp_path / "saved/config.json").read_text())["hyper_parameters"]
-    assert settings["model"] == str(vlm.folder(toy) / "smolvlm")
-    assert settings["max_tokens"] == trained.settings.max_tokens < 20
+    assert settings["model"] == hub.portable_name(str(vlm.folder(toy) / "smolvlm"))
+    assert settings["max_tokens"] == trained.hparams.max_tokens < 20
 
 
 def test_it_is_a_describer_and_a_captioner(trained, toy, tmp_path):

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from vidpara.backbones.adapter import adapter_weights
 from vidpara.data import Batch, Example, ParagraphDataModule
-from vidpara.errors import DataError, first_few, require_choice, require_positive, warn
+from vidpara.errors import DataError, first_few, known_options, require_choice, require_positive, warn
 from vidpara.models.base import VidparaModule, inference, is_many
 from vidpara.models.optimization import warmup_then
-from vidpara.models.vlm.network import Clip, TrainableVLM, encoded_frames
+from vidpara.models.vlm.export import export_vlm
+from vidpara.models.vlm.network import Clip, TrainableVLM, default_precision, encoded_frames
+from vidpara.paths import PathLike
 from vidpara.records import Caption, Paragraph, Segment
 from vidpara.runtime import PRECISIONS
 from vidpara.storage import hub
@@ -42,12 +44,14 @@ class VLMParagraphCaptioner(VidparaModule):
 
     Args:
         model: A decoder-only image-text-to-text model with a chat template: its Hugging Face id, or its folder.
+            It may be a quantised checkpoint.
         revision: The model's branch, tag or commit. The commit that it resolves to is saved.
         mode: ``"paragraph"`` learns to write a whole paragraph from frames of the whole video. ``"events"``
             learns a sentence for each timed event, from frames of that event.
         prompt: The instruction that follows the frames. By default, a short one that suits the mode.
         frames: The number of evenly spaced frames behind each paragraph or sentence.
-        resolution: The side of a frame in pixels. Other models than SmolVLM get frames of at most this size.
+        resolution: The side of a frame in pixels. Other models than SmolVLM get frames of at most this size,
+            and never cut them into more tiles than they must.
         max_tokens: The most tokens in one paragraph or sentence, in training and in writing.
         sentence_seconds: In ``"events"`` mode, `generate` writes one sentence for about this many seconds.
         max_sentences: In ``"events"`` mode, the most sentences that `generate` writes.
@@ -57,10 +61,11 @@ class VLMParagraphCaptioner(VidparaModule):
         dropout: Dropout on the adapter's input.
         learning_rate: Adam's peak learning rate. It warms up, then falls to zero along a cosine.
         warmup_steps: The steps of warm-up, but no more than a tenth of the run.
-        base_precision: The type of the frozen weights: ``"float32"``, ``"bfloat16"`` or ``"float16"``.
+        base_precision: The type of the frozen weights: ``"float32"``, ``"bfloat16"`` or ``"float16"``. ``"auto"``
+            takes bfloat16 for a model of a billion parameters or more if there is a GPU. The choice is saved.
         gradient_checkpointing: Recompute activations in the backward pass, so that a large model fits in memory.
 
-    Example:
+    Examples:
         >>> import lightning as L
         >>> from vidpara import VideoTextDataModule
         >>> data = VideoTextDataModule("train.csv", videos="clips/", batch_size=4)
@@ -93,16 +98,18 @@ class VLMParagraphCaptioner(VidparaModule):
         dropout: float = 0.0,
         learning_rate: float = 1e-3,
         warmup_steps: int = 100,
-        base_precision: str = "float32",
+        base_precision: str = "auto",
         gradient_checkpointing: bool = False,
     ) -> None:
         super().__init__()
         require_choice("mode", mode, PROMPTS)
-        require_choice("base_precision", base_precision, PRECISIONS)
+        require_choice("base_precision", base_precision, ["auto", *PRECISIONS])
         require_positive(frames=frames, resolution=resolution, max_tokens=max_tokens, beams=beams)
         require_positive(sentence_seconds=sentence_seconds, max_sentences=max_sentences, learning_rate=learning_rate)
         model = hub.portable_name(str(model))
         revision, prompt = hub.commit(model, revision=revision), PROMPTS[mode] if prompt is None else prompt
+        if base_precision == "auto":
+            base_precision = default_precision(model, revision)
         self.save_hyperparameters(logger=False)
         self.one_example_a_video = mode == "events"
         adapter = {"rank": rank, "targets": targets, "dropout": dropout}
@@ -112,31 +119,31 @@ class VLMParagraphCaptioner(VidparaModule):
         )
 
     @classmethod
-    def for_data(cls, data: ParagraphDataModule, preset: str = "small", **settings: Any) -> Self:
+    def for_data(cls, data: ParagraphDataModule, preset: str = "small", **hparams: Any) -> Self:
         """Load the base model, and add an untrained adapter that suits the training split.
 
         Args:
             data: A data module with ``videos=``. If all its training videos have timed sentences, the mode is
                 ``"events"``, and otherwise ``"paragraph"``.
             preset: ``"small"``, the only one.
-            **settings: Constructor arguments. They override those that the data would set.
+            **hparams: Constructor arguments. They override those that the data would set.
 
         Returns:
             The new module. Until it is trained, it writes what the base model writes.
         """
         _require_video_files(data)
-        if "mode" not in settings:
-            settings["mode"] = "events" if all(example.events for example in data.examples("train")) else "paragraph"
-        model = super().for_data(data, preset, **settings)
-        if "max_tokens" not in settings:  # It depends on the model's tokenizer.
-            fitted = min(math.ceil(1.25 * max(model._token_counts(data))), model.settings.max_tokens)
+        if "mode" not in hparams:
+            hparams["mode"] = "events" if all(example.events for example in data.examples("train")) else "paragraph"
+        model = super().for_data(data, preset, **hparams)
+        if "max_tokens" not in hparams:  # It depends on the model's tokenizer.
+            fitted = min(math.ceil(1.25 * max(model._token_counts(data))), model.hparams.max_tokens)
             model.hparams["max_tokens"] = fitted
         return model
 
     @classmethod
-    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the number of frames and the rate of sentences that suit `data` in the mode of `settings`."""
-        require_choice("mode", mode := settings["mode"], PROMPTS)
+    def settings_from(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Return the number of frames and the rate of sentences that suit `data` in the mode of `hparams`."""
+        require_choice("mode", mode := hparams["mode"], PROMPTS)
         examples = data.examples("train")
         seconds = median(span.end - span.start for e in examples for span, _ in _targets(e, mode))
         counts = [len(e.spans) or len(split_sentences(e.references[0])) for e in examples]
@@ -144,13 +151,13 @@ class VLMParagraphCaptioner(VidparaModule):
         return {
             "frames": min(frames, MAX_FRAMES[mode]),
             "sentence_seconds": median((e.duration or 0.0) / count for e, count in zip(examples, counts, strict=True)),
-            "max_sentences": max(*counts, settings["max_sentences"]),
+            "max_sentences": max(*counts, hparams["max_sentences"]),
         }
 
     def check_data(self, data: ParagraphDataModule) -> None:
         """Raise a `DataError` if `data` has no video files, or lacks the times that ``"events"`` mode needs."""
         _require_video_files(data)
-        if self.settings.mode == "events" and (untimed := [e.id for e in data.examples("train") if not e.events]):
+        if self.hparams.mode == "events" and (untimed := [e.id for e in data.examples("train") if not e.events]):
             raise DataError(
                 f"mode='events' learns from timed sentences, and {len(untimed):,} training videos have none "
                 f"({first_few(untimed)}). Give them a start and an end, or use mode='paragraph'."
@@ -162,6 +169,7 @@ class VLMParagraphCaptioner(VidparaModule):
     ) -> list[Paragraph]: ...
     @overload
     def generate(self, video: VideoLike, *, sentences: int | None = ..., beams: int | None = ...) -> Paragraph: ...
+    @known_options
     def generate(self, video: Any, *, sentences: int | None = None, beams: int | None = None) -> Any:
         """Describe a video in a paragraph. It needs no event times.
 
@@ -181,6 +189,7 @@ class VLMParagraphCaptioner(VidparaModule):
         paragraphs = self._generate(videos, sentences, beams)
         return paragraphs if is_many(video) else paragraphs[0]
 
+    @known_options
     def caption(self, video: VideoLike, segments: Sequence[Segment], *, beams: int | None = None) -> list[Caption]:
         """Describe given parts of a video.
 
@@ -197,6 +206,18 @@ class VLMParagraphCaptioner(VidparaModule):
         answers = self._write(self._clips(self.open(video), spans), beams)
         return [Caption(text, start=s.start, end=s.end) for (text, _), s in zip(answers, spans, strict=True)]
 
+    @known_options
+    def export(self, folder: PathLike, *, merge: bool = False) -> None:
+        """Write the model for use without vidpara, with a processor that prepares frames as in training.
+
+        The folder's ``README.md`` gives the prompt and the frames that the model expects.
+
+        Args:
+            folder: Where to write. An earlier export there is replaced, and no other file.
+            merge: Write a whole transformers model, which any server can load, in place of a peft adapter.
+        """
+        export_vlm(self.vlm, self.hparams, folder, merge)
+
     def saved_weights(self) -> dict[str, Tensor]:
         """Return the adapter's weights, which are all that saves and checkpoints hold."""
         return adapter_weights(self)
@@ -207,12 +228,12 @@ class VLMParagraphCaptioner(VidparaModule):
         if not isinstance(data := getattr(self.trainer, "datamodule", None), ParagraphDataModule):
             return
         _require_video_files(data)
-        limit = self.settings.max_tokens
+        limit = self.hparams.max_tokens
         if stage == "fit" and (long := sum(count > limit for count in self._token_counts(data))):
             warn(f"{long:,} training texts are longer than max_tokens={limit}, and are cut short. Raise it.")
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Return the mean negative log-likelihood of the tokens in `batch`. `index` is not used."""
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Return the mean negative log-likelihood of the tokens in `batch`. `batch_idx` is not used."""
         losses, tokens = self._video_losses(batch)
         return self.log_losses(batch, losses.sum() / tokens.sum())
 
@@ -221,24 +242,24 @@ class VLMParagraphCaptioner(VidparaModule):
         losses, tokens = self._video_losses(batch)
         return losses / tokens
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[Paragraph]:
-        """Describe the videos of `batch` as `generate` does, without their event times. `index` is not used."""
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[Paragraph]:
+        """Describe the videos of `batch` as `generate` does, without their event times. `batch_idx` is not used."""
         return self._generate(batch.videos, store=True)
 
     def configure_optimizers(self) -> Any:
         """Return Adam on the adapter, with a warm-up and a cosine decay."""
-        schedule = warmup_then("cosine", self.settings.warmup_steps, self.total_steps)
-        return self.adam(self.settings.learning_rate, schedule)
+        schedule = warmup_then("cosine", self.hparams.warmup_steps, self.total_steps)
+        return self.adam(self.hparams.learning_rate, schedule)
 
     def _video_losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return each video's summed negative log-likelihood, and its number of tokens."""
-        targets = [_targets(example, self.settings.mode) for example in batch.examples]
+        targets = [_targets(example, self.hparams.mode) for example in batch.examples]
         clips = [
             clip
             for video, own in zip(batch.videos, targets, strict=True)
             for clip in self._clips(video, [span for span, _ in own], store=True)
         ]
-        losses, tokens = self.vlm(clips, [text for own in targets for _, text in own], self.settings.max_tokens)
+        losses, tokens = self.vlm(clips, [text for own in targets for _, text in own], self.hparams.max_tokens)
         counts = [len(own) for own in targets]
         return _sums(losses, counts), _sums(tokens, counts)
 
@@ -249,7 +270,7 @@ class VLMParagraphCaptioner(VidparaModule):
         clips = [clip for video, spans in zip(videos, parts, strict=True) for clip in self._clips(video, spans, store)]
         answers, paragraphs = iter(self._write(clips, beams)), []
         for video, spans in zip(videos, parts, strict=True):
-            if self.settings.mode == "events":
+            if self.hparams.mode == "events":
                 texts = [next(answers)[0] for _ in spans]
             else:
                 texts = _whole_sentences(*next(answers))[:sentences]
@@ -261,15 +282,15 @@ class VLMParagraphCaptioner(VidparaModule):
         return paragraphs
 
     def _part_count(self, video: Video, sentences: int | None) -> int:
-        if self.settings.mode == "paragraph":
+        if self.hparams.mode == "paragraph":
             return 1
         return sentences or min(
-            max(round(video.duration / self.settings.sentence_seconds), 1), self.settings.max_sentences
+            max(round(video.duration / self.hparams.sentence_seconds), 1), self.hparams.max_sentences
         )
 
     def _clips(self, video: Video, spans: Sequence[Segment], store: bool = False) -> list[Clip]:
         """Encode evenly spaced frames of each span. Only a Trainer's videos are stored in the cache."""
-        count = self.settings.frames
+        count = self.hparams.frames
         times = [(part.start + part.end) / 2 for span in spans for part in _equal_parts(span, count)]
         data = getattr(self._trainer, "datamodule", None)
         cache = Path(getattr(data, "cache", None) or cache_folder(), "frames")
@@ -278,12 +299,12 @@ class VLMParagraphCaptioner(VidparaModule):
 
     @inference
     def _write(self, clips: Sequence[Clip], beams: int | None) -> list[tuple[str, bool]]:
-        answers = self.vlm.write(clips, self.settings.max_tokens, num_beams=beams or self.settings.beams)
+        answers = self.vlm.write(clips, self.hparams.max_tokens, num_beams=beams or self.hparams.beams)
         return [(" ".join(text.split()), finished) for text, finished in answers]
 
     def _token_counts(self, data: ParagraphDataModule) -> list[int]:
         examples = data.examples("train")
-        if self.settings.mode == "paragraph":
+        if self.hparams.mode == "paragraph":
             return self.vlm.token_counts([text for example in examples for text in example.references])
         return self.vlm.token_counts([text for example in examples for _, text in _targets(example, "events")])
 

@@ -1,6 +1,7 @@
 """A vision-language model with a LoRA adapter, and the cache on disk of the frames that it has encoded."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from vidpara.backbones import loading
-from vidpara.backbones.adapter import add_adapter
+from vidpara.backbones.adapter import AdaptedModule, add_adapter
+from vidpara.backbones.chat import Answer, end_token_ids
 from vidpara.backbones.smolvlm import MODEL_TYPES, SmolVLMInputs
+from vidpara.backbones.vlm import frames_prompt, limit_visual_tokens, process
 from vidpara.errors import ModelError, SettingError
 from vidpara.records import Image
 from vidpara.storage import hub
 from vidpara.storage.atomic import atomic_file
-from vidpara.storage.caching import digest, file_stamp
+from vidpara.storage.caching import digest, file_fingerprint
 from vidpara.video.source import Video
 
 Clip = Sequence[Tensor]  # The encoded frames behind one text.
@@ -27,10 +30,11 @@ Clip = Sequence[Tensor]  # The encoded frames behind one text.
 DECODED_SIDE = 768  # SmolVLM stretches a frame to a square, so its short side needs pixels too.
 CPU_TOKENS_PER_PASS = 1500  # Their activations take about 2.5 GB in SmolVLM2-256M.
 CLIPS_PER_GENERATION = 64
+LARGE_MODEL = 10**9  # Parameters.
 _IGNORED = -100
 
 
-class TrainableVLM(nn.Module):
+class TrainableVLM(AdaptedModule):
     """A frozen image-text-to-text model whose language model has an adapter.
 
     `encode` does the part of the work on a frame that training never changes, so that it can be cached. For
@@ -59,9 +63,12 @@ class TrainableVLM(nn.Module):
         if special := [token for token in self.tokenizer.all_special_tokens if token in prompt]:
             raise SettingError(f"The prompt contains {special[0]}, which {name} reserves. Give plain text.")
         self.model = add_adapter(model, within=model.get_decoder(), **adapter)
-        self.prompt = prompt
+        self.prompt, self.end_ids = prompt, end_token_ids(model, self.processor)
+        greedy = {"do_sample": False, "temperature": None, "top_k": None, "top_p": None}
+        model.generation_config.update(eos_token_id=self.end_ids, pad_token_id=self.tokenizer.pad_token_id, **greedy)
+        limit_visual_tokens(model, self.processor, resolution)
         is_smolvlm = model.config.model_type in MODEL_TYPES
-        self._smolvlm = SmolVLMInputs(model, self.processor, resolution) if is_smolvlm else None
+        self.smolvlm = SmolVLMInputs(model, self.processor, resolution) if is_smolvlm else None
         self.max_side = max(DECODED_SIDE, resolution) if is_smolvlm else resolution
         self._identity = revision or hub.fingerprint(name), resolution
 
@@ -71,11 +78,11 @@ class TrainableVLM(nn.Module):
 
     def encode(self, images: Sequence[Image]) -> list[Tensor]:
         """Encode RGB frames that were decoded at `max_side`. The results are on the CPU."""
-        if self._smolvlm is None:
+        if self.smolvlm is None:
             return [torch.from_numpy(image) for image in images]
         self.model.model.vision_model.eval()
         with torch.autocast(self.model.device.type, enabled=False):  # The cache must not depend on the Trainer.
-            return [self._smolvlm.encode([image])[0].cpu() for image in images]
+            return [self.smolvlm.encode([image])[0].cpu() for image in images]
 
     def token_counts(self, texts: Sequence[str]) -> list[int]:
         """Count the tokens that the model must write for each text, including the one that ends it."""
@@ -94,18 +101,15 @@ class TrainableVLM(nn.Module):
         return torch.cat(losses), torch.tensor([len(ids) for ids in answers], device=self.model.device)
 
     @torch.no_grad()
-    def write(self, clips: Sequence[Clip], max_tokens: int, **options: Any) -> list[tuple[str, bool]]:
-        """Write a text for each clip. Return each, and whether it ended before `max_tokens`.
-
-        `options` go to transformers' ``generate``.
-        """
-        ends, answers = self._end_ids(), []
-        options = {"do_sample": False, "eos_token_id": ends, "pad_token_id": self.tokenizer.pad_token_id} | options
+    def write(self, clips: Sequence[Clip], max_tokens: int, **options: Any) -> list[Answer]:
+        """Write a text of at most `max_tokens` for each clip. `options` go to transformers' ``generate``."""
+        answers = []
         for start in range(0, len(clips), CLIPS_PER_GENERATION):
             inputs = self._prompts(clips[start : start + CLIPS_PER_GENERATION])
             tokens = self.model.generate(**inputs, max_new_tokens=max_tokens, **options)
             for ids in tokens[:, inputs["input_ids"].shape[1] :].tolist():
-                answers.append((self.tokenizer.decode(ids, skip_special_tokens=True), any(i in ends for i in ids)))
+                written = list(takewhile(lambda token: token not in self.end_ids, ids))
+                answers.append(Answer(self.tokenizer.decode(written, skip_special_tokens=True), written != ids))
         return answers
 
     def _losses(self, clips: Sequence[Clip], answers: list[list[int]]) -> Tensor:
@@ -129,40 +133,31 @@ class TrainableVLM(nn.Module):
 
     def _prompts(self, clips: Sequence[Clip]) -> dict[str, Any]:
         """Build the model's inputs up to the start of its answer."""
-        by_count = {count: self._chat(count) for count in set(map(len, clips))}
+        by_count = {count: frames_prompt(self.processor, count, self.prompt) for count in set(map(len, clips))}
         chats, device = [by_count[len(clip)] for clip in clips], self.model.device
-        if self._smolvlm is None:
-            has_start = bool(self.tokenizer.bos_token) and chats[0].startswith(self.tokenizer.bos_token)
-            inputs = self.processor(
-                text=chats,
-                images=[[frame.numpy() for frame in clip] for clip in clips],
-                add_special_tokens=not has_start,
-                padding=True,
-                return_tensors="pt",
-                input_data_format="channels_last",
-            )
+        if self.smolvlm is None:
+            inputs = process(self.processor, chats, [[frame.numpy() for frame in clip] for clip in clips])
             return dict(inputs.to(device, self.model.dtype))
-        ids = {chat: self._smolvlm.token_ids(chat) for chat in by_count.values()}
+        ids = {chat: self.smolvlm.token_ids(chat) for chat in by_count.values()}
         inputs = dict(self.tokenizer.pad({"input_ids": [ids[chat] for chat in chats]}, return_tensors="pt").to(device))
         frames = torch.stack([frame for clip in clips for frame in clip])
-        return inputs | {"inputs_embeds": self._smolvlm.embed(inputs["input_ids"], frames)}
-
-    def _chat(self, frames: int) -> str:
-        content = [*[{"type": "image"}] * frames, {"type": "text", "text": self.prompt}]
-        return self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        return inputs | {"inputs_embeds": self.smolvlm.embed(inputs["input_ids"], frames)}
 
     def _answer_ids(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenize answers as they follow the prompt. Text that spells a special token stays text."""
-        chat, ends = self._chat(1), self._end_ids()
-        space = " " if chat.endswith(":") else ""
-        # Of several end tokens, take the one with which the chat template closes a turn.
-        end = next((token for token in ends if self.tokenizer.convert_ids_to_tokens(token) in chat), ends[0])
+        space = " " if frames_prompt(self.processor, 1, self.prompt).endswith(":") else ""
         encoded = self.tokenizer([space + text for text in texts], add_special_tokens=False, split_special_tokens=True)
-        return [[*ids, end] for ids in encoded["input_ids"]]
+        return [[*ids, self.end_ids[0]] for ids in encoded["input_ids"]]
 
-    def _end_ids(self) -> list[int]:
-        ends = self.model.generation_config.eos_token_id or self.tokenizer.eos_token_id
-        return [ends] if isinstance(ends, int) else list(ends)
+
+def default_precision(name: str, revision: str | None) -> str:
+    """Choose the type of a model's frozen weights: bfloat16 for a large one if there is a GPU, and else float32."""
+    if not torch.cuda.device_count():  # Other queries start CUDA, after which a notebook cannot fork for DDP.
+        return "float32"
+    with torch.device("meta"):
+        config = loading.load("AutoConfig", name, revision=revision)
+        size = loading.build("AutoModelForImageTextToText", config.to_dict()).num_parameters()
+    return "bfloat16" if size >= LARGE_MODEL else "float32"
 
 
 def encoded_frames(vlm: TrainableVLM, video: Video, times: Sequence[float], cache: Path, store: bool) -> list[Tensor]:
@@ -175,7 +170,7 @@ def encoded_frames(vlm: TrainableVLM, video: Video, times: Sequence[float], cach
         cache: The cache's folder. It has one file for each model, video and time.
         store: Whether to add newly encoded frames to the cache.
     """
-    folder = cache / vlm.fingerprint() / (file_stamp(video.path) if video.path else "")
+    folder = cache / vlm.fingerprint() / (file_fingerprint(video.path) if video.path else "")
     files = [folder / f"{video.offset + time:.3f}.safetensors" for time in times]
     found = {file: frame for file in set(files) if (frame := _read(file)) is not None}
     if missing := {file: time for file, time in zip(files, times, strict=True) if file not in found}:
