@@ -226,7 +226,7 @@ def _without_rolling(cues: Sequence[_Cue]) -> list[_Cue]:
     kept: list[_Cue] = []
     for cue, count in zip(cues, repeats, strict=True):
         if count < len(cue.lines):
-            kept.append(cue._replace(lines=cue.lines[count:]))
+            kept.append(cue._replace(lines=cue.lines[count:], styled=""))
         elif cue.end - cue.start >= SHORTEST_CUE:
             kept[-1] = kept[-1]._replace(end=cue.end)
     return kept
