@@ -2,23 +2,27 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import lightning as L
 import numpy as np
 import pytest
 import torch
 
-from tests.toys import release
-from vidpara import MemoryParagraphCaptioner, Pipeline, ProposalCaptioner, VideoTextDataModule
+from tests.toys import release, release_videos
+from vidpara import CandidateDataModule, MemoryParagraphCaptioner, Pipeline, ProposalCaptioner, VideoTextDataModule
 from vidpara.models import RunFolder
 from vidpara.records import FeatureSpec
-from vidpara.storage import caching
+from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import cache_folder, digest
 from vidpara.storage.features import read_features
 from vidpara.storage.saved_format import FORMAT_VERSION
+from vidpara.training.identity import Run, RunRecord
 
 FIXTURES = Path(__file__).parent / "fixtures"
+pytestmark = pytest.mark.filterwarnings("ignore:.*an earlier vidpara began this run")
+
 RELEASE = FIXTURES / "release-0.1.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
@@ -45,18 +49,25 @@ def test_a_saved_folder_can_be_saved_over(name, tmp_path):
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
-    """Work in a copy of the release's files, whose paths hash as they did in the folder where they were written."""
-    folder = shutil.copytree(RELEASE, tmp_path / "release").resolve()
-    release.fix_modification_times(folder)
-    monkeypatch.chdir(folder)
+def enter(tmp_path, monkeypatch):
+    """Work in a copy of a release's files, as on another machine: with new paths, new dates and an empty cache."""
+
+    def copy(name):
+        monkeypatch.chdir(shutil.copytree(FIXTURES / name, tmp_path / "moved", copy_function=shutil.copy))
+        return Path.cwd()
+
     monkeypatch.setenv("VIDPARA_CACHE", str(tmp_path / "cache"))
+    return copy
 
-    def dumps(*arguments, **options):
-        return json.dumps(*arguments, **options).replace(str(folder), str(release.ROOT))
 
-    monkeypatch.setattr(caching, "json", SimpleNamespace(dumps=dumps))
-    return folder
+@pytest.fixture
+def released(enter):
+    return enter(RELEASE.name)
+
+
+@pytest.fixture(params=["videos-0.1.0", "videos-0.2.0"])
+def from_videos(request, enter):
+    return enter(request.param)
 
 
 @pytest.fixture
@@ -108,26 +119,87 @@ def test_an_interrupted_pipeline_resumes_with_its_stages_and_candidates(released
         assert [caption.start, caption.end, caption.visual_score] == pytest.approx(numbers, abs=1e-3)
 
 
-def results(folder):
-    return {path.name: path.read_text() for path in folder.iterdir() if path.is_file()}
+def test_models_and_pipelines_from_videos_find_their_encoder_and_give_the_same_captions(from_videos):
+    for name, expected in json.loads(Path("expected.json").read_text()).items():
+        paragraph = Pipeline.from_pretrained(name, device="cpu", precision="float32")(release_videos.VIDEOS[0])
+        assert [caption.text for caption in paragraph.captions] == [text for text, *_ in expected], name
+        times = [time for caption in paragraph.captions for time in (caption.start, caption.end)]
+        assert times == pytest.approx([time for _, *span in expected for time in span], abs=1e-3), name
 
 
-def test_an_output_folder_resumes_under_the_same_names(released, run):
-    before = results(released / "captions")
-    np.save("data/wide.npy", np.ones((3, 4), np.float32))  # The input that failed.
-    for row in (released / "captions/.vidpara").iterdir():
-        row.write_text(row.read_text().replace(str(release.ROOT), str(released)))
-    release.fix_modification_times(released / "captions")
-    assert run(*release.CAPTION)[0] == 0
-    after = results(released / "captions")
-    assert after.pop("wide.txt")
-    assert after == {name: text for name, text in before.items() if name != "failures.log"}
-    assert "0 written, 3 already done" in run(*release.CAPTION)[2]
+def test_every_other_part_of_what_was_saved_from_videos_opens(from_videos):
+    assert {"proposer", "captioner"} <= Pipeline.from_pretrained("default-pipeline", device="cpu").stages.keys()
+    model = MemoryParagraphCaptioner.from_pretrained("run/last.ckpt")
+    assert read_features("features/val0.npz").spec == model.feature_spec
+    assert "vidpara-release" not in model.feature_spec.extractor
+    assert model.generate("features/val0.npz").text
+    for source in [*from_videos.glob("pipeline-run/*/model"), *from_videos.glob("pipeline-run/*/last.ckpt")]:
+        role = source.parent.name.partition("-")[0]
+        pipeline = Pipeline.from_pretrained("pipeline", device="cpu", **{role: source})
+        assert pipeline("features/val0.npz").candidates
+    (candidates,) = from_videos.glob("pipeline-run/candidates-train-*")
+    assert len(CandidateDataModule(candidates, "data/train.csv", val=0).examples("train")) == 6
 
 
-def test_new_settings_replace_an_output_folders_results_unless_they_were_edited(released, run):
-    (released / "captions/val0.txt").write_text("Corrected by hand.\n")
-    code, _, error = run(*release.CAPTION, "--max-sentences", 1)
-    assert (code, (released / "captions/val0.txt").read_text()) == (1, "Corrected by hand.\n")
-    assert "val0.txt: it was edited" in error
-    assert "1 written" in error
+def test_a_run_on_videos_resumes_and_can_then_be_extended(from_videos, run, epochs_trained):
+    for flags in [[], ["--trainer.max_epochs=5"]]:
+        code, _, error = run(*release_videos.FIT, *flags)
+        assert code == 0, error
+    assert [epoch for _, epoch in epochs_trained] == [2, 3, 4]
+    assert "vidpara-release" not in Path("run/run.json").read_text()
+
+
+def test_a_pipeline_on_videos_resumes_with_its_stages_and_candidates(from_videos, epochs_trained):
+    before = sorted(from_videos.glob("pipeline-run/*"))
+    for _ in range(2):
+        pipeline = release_videos.fit_pipeline("pipeline-run")
+    assert epochs_trained == [("ESGNScorer", 1)]
+    assert sorted(from_videos.glob("pipeline-run/*")) == before
+    assert pipeline(release_videos.VIDEOS[0]).candidates
+
+
+def other_words():
+    table = Path("data/train.csv")
+    table.write_text(table.read_text(encoding="utf-8").replace("boys", "girls"), encoding="utf-8")
+
+
+def other_videos():
+    for number in range(3):
+        shutil.copy("data/videos/train5.mp4", f"data/videos/train{number}.mp4")
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "cause"),
+    [
+        (other_words, [], "the text or features changed"),
+        (other_videos, [], "the text or features changed"),
+        (None, ["--data.batch_size=2"], "data differed"),
+        (None, ["--model.init_args.width=16"], "width was 8 and is now 16"),
+    ],
+)
+def test_an_earlier_run_is_not_taken_for_another(change, flags, cause, from_videos, run):
+    record = Path("run/run.json").read_text()
+    if change:
+        change()
+    code, _, error = run(*release_videos.FIT, *flags)
+    assert (code, Path("run/run.json").read_text()) == (1, record)
+    assert cause in error
+
+
+def test_an_earlier_stage_is_not_taken_for_a_longer_one_and_its_candidates_go_with_it(released, epochs_trained):
+    release.fit_pipeline("pipeline-run", captioner={"max_epochs": 3})
+    assert Counter(name for name, _ in epochs_trained) == {"ProposalCaptioner": 3, "ESGNScorer": 2}
+
+
+def test_with_its_cache_an_earlier_run_notices_any_change_of_the_text(released):
+    def is_same(data):
+        run = Run(MemoryParagraphCaptioner.for_data(data, **settings), data, L.Trainer(**release.TRAINER), "", 0)
+        return "data" not in RunRecord(Path("run")).differences(run)
+
+    data, settings = VideoTextDataModule(**release.DATA), release.RECIPE["model"]["init_args"]
+    first, *others = data.examples("train")
+    shifted = data.with_splits(train=[first._replace(events=first.events[:1]), *others])
+    for stamp, stats in [("of-train", data.feature_stats._asdict()), ("of-val", {})]:
+        write_json(cache_folder("surveys", f"{stamp}.json"), {name: stats.get(name) for name in ("rows", "mean")})
+    write_json("run/run.json", {"model": "", "data": digest(*data.splits.values(), ["of-train", "of-val"], 3, 0)})
+    assert (is_same(data), is_same(shifted)) == (True, False)

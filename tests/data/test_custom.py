@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import numpy as np
 import openpyxl
@@ -6,9 +8,11 @@ import pandas
 import pytest
 
 from tests.toys import films
-from vidpara import VideoTextDataModule, VidparaError, VidparaWarning
+from vidpara import CandidateDataModule, Caption, VideoTextDataModule, VidparaError, VidparaWarning
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.data import Event, Example
+from vidpara.data.examples import examples_of
+from vidpara.runtime import Runtime
 
 CLEAN = 'video,sentence,start,end\n007,"Zoé sits, then reads.",1.5,83.5\n007,She leaves,90,95\n1e5,A dog barks.,0,2\n'
 RECORDS = [
@@ -119,10 +123,11 @@ def test_missing_and_unreadable_videos_stop_the_run_or_are_reported(tmp_path):
     films.write(tmp_path / "good.mp4", ["red"])
     (tmp_path / "empty.mp4").touch()
     rows = [{"video": name, "sentence": "Red."} for name in ("good", "empty", "absent")]
-    with pytest.raises(VidparaError, match=r"2 of 3 .*empty, absent"), pytest.warns(VidparaWarning, match="is empty"):
-        VideoTextDataModule(rows, val=0, videos=tmp_path).setup()
+    for some, cause in [(rows, r"1 of 3 videos are missing \(absent\)"), (rows[:2], r"1 of 2 .*\(empty\).*is empty")]:
+        with pytest.raises(VidparaError, match=cause):
+            VideoTextDataModule(some, val=0, videos=tmp_path).setup()
     data = VideoTextDataModule(rows, val=0, videos=tmp_path, skip_missing=True)
-    with pytest.warns(VidparaWarning, match="is empty|left out 2"):
+    with pytest.warns(VidparaWarning, match="left out 2.*is empty"):
         assert ([example.id for example in data.examples("train")], data.skipped) == (["good"], ["empty", "absent"])
 
 
@@ -142,3 +147,88 @@ def test_features_in_memory():
         "a.mp4": (6, 12),
         "b": (10, 40),
     }
+
+
+def ids(data):
+    return {name: [example.id for example in examples] for name, examples in data.splits.items()}
+
+
+def table(*videos):
+    return [{"video": video, "sentence": "A square moves."} for video in videos]
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "clips"
+    for colour in films.COLOURS:
+        films.write(folder / f"{colour}.mp4", [colour], seconds=3)
+    shutil.copy(folder / "red.mp4", folder / "copy.mp4")
+    return folder
+
+
+@pytest.mark.parametrize(("source", "again"), [("videos", "clips/red.mp4"), ("videos", "copy"), ("features", "copy")])
+def test_a_video_in_two_tables_is_kept_out_of_training(source, again, clips):
+    arrays = {"red": np.eye(3)[:1], "copy": np.eye(3)[:1], "green": np.eye(3)[1:2], "blue": np.eye(3)[2:]}
+    given = {source: clips if source == "videos" else arrays}
+    data = VideoTextDataModule(table("green", again), val=table("red", "blue"), **given)
+    with pytest.warns(VidparaWarning, match=f"Left 1 videos out of train, since val has them too: {again}"):
+        assert ids(data) == {"train": ["green"], "val": ["red", "blue"]}
+    if source == "features":
+        assert data.feature_stats.mean == [0, 1, 0]
+    with pytest.raises(VidparaError, match="Every train video is also in test"):
+        VideoTextDataModule(table(again), val=0, test=table("red"), **given).setup()
+
+
+def test_with_text_alone_splits_are_kept_apart_by_name():
+    data = VideoTextDataModule(table("clips/a.mp4", "b", "x/d", "c.mp4"), val=table("a", "y/d", "c"), test=table("c"))
+    with pytest.warns(VidparaWarning, match="Left"):
+        assert ids(data) == {"train": ["b", "x/d"], "val": ["a", "y/d"], "test": ["c"]}
+
+
+@pytest.mark.parametrize("arrays", [[np.eye(3), np.eye(3)], [np.full((2, 3), 7), np.full((5, 3), 7)]])
+def test_videos_that_cannot_be_told_apart_are_refused(arrays):
+    with pytest.raises(VidparaError, match="all 2 training videos look identical"):
+        VideoTextDataModule(table("a", "b"), val=0, features=dict(zip("ab", arrays, strict=True))).setup()
+
+
+def test_speech_and_wordless_sentences_are_no_targets():
+    said = [Caption("Hi.", start=0, end=1, heard=True), Caption("...", start=1, end=2)]
+    seen = Caption("-18 °C", start=2, end=3)
+    with pytest.warns(VidparaWarning, match="left out 1 rows of speech and 1 sentences with no word"):
+        assert examples_of("a.csv", [("a", [[*said, seen]], None)]) == [Example("a", ("-18 °C.",), (("-18 °C", 2, 3),))]
+    with pytest.raises(VidparaError, match=r"a\.csv: the video a has only rows of speech"):
+        examples_of("a.csv", [("a", [said[:1]], None)])
+    with pytest.raises(VidparaError, match="the video a has only sentences with no word"):
+        VideoTextDataModule([{"video": "a", "sentence": "?!"}], val=0).setup()
+    with pytest.raises(VidparaError, match="The text of a has no word"):
+        CandidateDataModule({"a": ["One."]}, {"a": "- -"}, val=0).setup()
+
+
+def test_times_from_before_the_clips_were_cut_are_named_as_such(clips):
+    rows = [row | {"start": start, "end": start + 3} for row, start in zip(table("red", "blue"), [140, 2], strict=True)]
+    with pytest.raises(VidparaError, match=r"cut already, so their times are another video's \(red lasts 3 s"):
+        VideoTextDataModule(rows, val=0, videos=clips).setup()
+
+
+def test_a_table_in_another_encoding_is_read_when_that_is_named(tmp_path):
+    assert read(tmp_path / "a.csv", CLEAN.encode("cp1252"), encoding="cp1252") == EXPECTED
+    data = CandidateDataModule(tmp_path / "a.csv", tmp_path / "a.csv", val=0, encoding="cp1252")
+    assert data.examples("train")[0].candidates[0].text == "Zoé sits, then reads."
+
+
+def test_cached_features_follow_the_bytes_and_the_precision_and_the_identity_only_the_bytes(
+    clips, encoder, tmp_path, monkeypatch
+):
+    def load(folder, precision):
+        monkeypatch.setattr(Runtime, "of_this_rank", lambda: Runtime.choose("cpu", precision))
+        data = VideoTextDataModule(table("red", "blue"), val=0, videos=folder, extractor=encoder, cache=tmp_path / "c")
+        assert data.feature_spec
+        return data.fingerprint(), len(list(tmp_path.glob("c/*/*.npz")))
+
+    first, files = load(clips, "float32")
+    moved = shutil.copytree(clips, tmp_path / "moved", copy_function=shutil.copy)
+    assert [files, load(moved, "float32"), load(moved, "bfloat16")] == [2, (first, 2), (first, 4)]
+    date = (moved / "red.mp4").stat().st_mtime_ns
+    os.utime(shutil.copy(moved / "green.mp4", moved / "red.mp4"), ns=(date, date))
+    changed, files = load(moved, "float32")
+    assert (changed != first, files) == (True, 5)

@@ -17,6 +17,7 @@ def events(*splits):
     return sum(len(example.events) for examples in splits for example in examples)
 
 
+@pytest.mark.slow
 def test_activitynet_counts(real_data):
     data = ActivityNetDataModule(real_data / "activitynet")
     with pytest.warns(VidparaWarning, match="Repaired"):
@@ -35,6 +36,7 @@ def test_youcook2_counts(real_data):
 
 
 @pytest.mark.filterwarnings("ignore:Repaired")
+@pytest.mark.slow
 def test_charades_counts(real_data):
     assert sizes(CharadesDataModule(real_data / "charades", val=0)) == {"train": 7_449, "test": 1_760}
     lists = {split: real_data / f"charades-mini/{split}.txt" for split in ("train", "val", "test")}

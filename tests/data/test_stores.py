@@ -8,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toys import world
-from vidpara import VidparaError, VidparaWarning
-from vidpara.data.loading import LengthSampler
+from tests.toys.modules import FirstAction
+from vidpara import VideoTextDataModule, VidparaError, VidparaWarning
+from vidpara.data import join_streams
+from vidpara.data.batches import LengthSampler
 from vidpara.data.stores import open_store
 from vidpara.records import FeatureSpec
+from vidpara.storage.features import from_array, write_features
 
 ROWS = np.arange(24, dtype=np.float32).reshape(4, 6)
 BARE = "v_dkYNq8G9Y"  # A bare YouTube id that looks prefixed.
@@ -94,7 +97,7 @@ def test_arrays_in_memory_are_told_apart_by_their_content():
     store, other = open_store({7: torch.from_numpy(ROWS).requires_grad_()}, step=2), open_store({7: ROWS + 1}, step=2)
     features = store.read(store.key("7.mp4"))
     assert (features.rows.tolist(), features.times.tolist()) == (ROWS.tolist(), [1, 3, 5, 7])
-    assert store.stamp("7") == open_store({"7": ROWS}, step=2).stamp("7") != other.stamp("7")
+    assert store.version("7") == open_store({"7": ROWS}, step=2).version("7") != other.version("7")
 
 
 @pytest.mark.parametrize(
@@ -120,14 +123,15 @@ def copy(toy, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda path: path.unlink(), r"1 of 64 videos are missing or unreadable \(train3\)"),
-        (lambda path: path.write_bytes(b""), r"1 of 64 videos have bad features \(train3\).*empty"),
+        (lambda path: path.unlink(), r"1 of 64 videos are missing \(train3\)"),
+        (lambda path: path.write_bytes(b""), r"1 of 64 videos cannot be used \(train3\).*empty"),
         (lambda path: np.save(path, np.full((3, 8), np.nan)), r"\(train3\).*NaN"),
         (lambda path: np.save(path, np.zeros((3, 8))), r"\(train3\).*all zeros"),
+        (lambda path: np.save(path, np.load(path) * 1e20), r"\(train3\).*reach 1.?\d?e\+20, which overflows"),
     ],
 )
 def test_a_fault_stops_the_run_unless_skipping_is_asked_for(spoil, cause, copy):
-    world.data(copy).setup()  # A cached survey must not hide what comes later.
+    world.data(copy).setup()  # Cached statistics must not hide what comes later.
     spoil(copy / "features/train3.npy")
     with pytest.raises(VidparaError, match=cause):
         world.data(copy).setup()
@@ -180,10 +184,64 @@ def test_workers_read_hdf5_as_the_main_process_reads_files(toy, tmp_path):
         assert [len(video.features.rows) for video in ours.videos] == ours.mask.sum(1).tolist()
 
 
-def test_the_survey_measures_the_training_rows(toy):
+def test_the_statistics_are_of_the_training_rows(toy):
     rows = np.concatenate([np.load(path) for path in toy.glob("features/train*")])
-    survey = world.data(toy).survey
-    np.testing.assert_allclose([survey.mean, survey.variance], [rows.mean(0), rows.var(0)], atol=1e-5)
+    stats = world.data(toy).feature_stats
+    np.testing.assert_allclose([stats.mean, stats.variance], [rows.mean(0), rows.var(0)], atol=1e-5)
+
+
+def joined(*streams, duration=None, **options):
+    rows = [{"video": "a", "sentence": "One.", **({"duration": duration} if duration else {})}]
+    data = VideoTextDataModule(rows, val=0, features=list(streams), **options)
+    return data.video(data.examples("train")[0]).features
+
+
+def column(*values):
+    return np.array(values, np.float32)[:, None]
+
+
+@pytest.mark.parametrize(
+    ("flow", "expected"),
+    [([5, 6, 7, 8], [5, 6, 7, 8]), ([5, 7], [5, 5, 7, 7]), ([1, 3, 5, 7, 2, 4, 6, 8], [2, 6, 3, 7]), ([9], [9] * 4)],
+)
+@pytest.mark.parametrize("timing", [{"duration": 8}, {"step": 2}])
+def test_streams_are_aligned_on_the_first_ones_rows(flow, expected, timing, tmp_path):
+    save(tmp_path / "flow/v_a.mp4.npy", column(*flow))
+    features = joined({"a": column(1, 2, 3, 4)}, tmp_path / "flow", **timing)
+    assert features.rows.T.tolist() == [[1, 2, 3, 4], expected]
+    assert (features.times.tolist(), features.duration) == ([1, 3, 5, 7], 8)
+    assert join_streams([column(1, 2, 3, 4), tmp_path / "flow/v_a.mp4.npy"]).rows.tolist() == features.rows.tolist()
+
+
+def test_streams_go_by_the_times_that_they_record_and_keep_their_order(tmp_path):
+    def stream(name, step, *values):
+        features = from_array(column(*values), name, step)
+        write_features(tmp_path / name / "a.npz", features._replace(spec=FeatureSpec(1, name, step)))
+        return tmp_path / name
+
+    rgb, flow = stream("rgb", 1, 1, 2, 3, 4), stream("flow", 3, 10, 20)  # At 0.5, 1.5, 2.5, 3.5 and at 1.5, 4.5.
+    features = joined(rgb, flow)
+    assert features.rows[:, 1].tolist() == [10, 10, 10, 20]
+    assert not features.spec.accepts(joined(flow, rgb).spec)
+    assert joined({"a": column(1, 2)}, flow).times.tolist() == [1.5, 4.5]
+    with pytest.raises(VidparaError, match="its streams last 4 s and 30 s"):
+        joined(rgb, stream("other", 1, *range(1, 31)))
+    with pytest.raises(VidparaError, match="none of the 1 videos"):
+        joined(rgb, {"b": column(1)})
+    with pytest.raises(VidparaError, match="features cannot be this ndarray"):
+        joined(rgb, column(1))
+
+
+def test_a_model_learns_what_only_the_second_stream_shows(toy):
+    random = np.random.default_rng(0)
+    flow = {path.stem: np.load(path) for path in toy.glob("features/*")}
+    rgb = {video: 0.05 * random.standard_normal((len(rows) * 2, 2)) for video, rows in flow.items()}
+    data = world.data(toy, features=[rgb, toy / "features"], step=0.5)
+    model = FirstAction.for_data(data)
+    world.trainer(10, limit_val_batches=0).fit(model, data)
+    for example in data.examples("test"):
+        video = model.open(join_streams([rgb[example.id], flow[example.id]]))
+        assert model.generate(video).text == example.events[0].text
 
 
 @given(st.lists(st.integers(1, 99), min_size=1, max_size=90), st.integers(1, 7), st.integers(1, 4), st.booleans())

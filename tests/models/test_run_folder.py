@@ -32,10 +32,10 @@ class Scheduled(FirstAction):
         self.save_hyperparameters(logger=False)
 
     def validation_loss(self, batch):
-        return torch.tensor(float(self.settings.losses[self.current_epoch]))
+        return torch.tensor(float(self.hparams.losses[self.current_epoch]))
 
     def configure_optimizers(self):
-        return self.adam(0.01, warmup_then(self.settings.schedule, 1, self.total_steps))
+        return self.adam(0.01, warmup_then(self.hparams.schedule, 1, self.total_steps))
 
 
 class During(L.Callback):
@@ -44,8 +44,8 @@ class During(L.Callback):
     def __init__(self, action):
         self.action = action
 
-    def on_train_batch_start(self, trainer, module, batch, index):
-        if (trainer.current_epoch, index) == (1, 0):
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        if (trainer.current_epoch, batch_idx) == (1, 0):
             self.action()
 
 
@@ -119,7 +119,7 @@ def test_a_trainer_that_only_has_the_callback_is_checked_too(fit, data):
     trainer = world.trainer(callbacks=[RunFolder(run.folder)], enable_checkpointing=True, limit_train_batches=2)
     with pytest.raises(VidparaError, match="dropout was"):
         trainer.fit(Scheduled.for_data(data, dropout=0.3), data)
-    assert fit(epochs=3)[0].best == 7  # The lock was migrations.
+    assert fit(epochs=3)[0].best == 7  # The lock was released.
 
 
 def test_extending_a_run_equals_a_longer_run_or_says_that_it_does_not(fit, recwarn):
@@ -175,19 +175,52 @@ def test_under_slurm_another_runs_requeue_checkpoint_is_not_loaded(fit, tmp_path
     assert not list(tmp_path.glob("run/hpc*"))
 
 
-def test_settings_that_are_newer_than_a_run_do_not_change_it(fit, data, monkeypatch):
-    """A later release adds `dropout`, and its preset turns it up."""
+def test_an_earlier_releases_run_keeps_a_setting_whose_preset_has_changed(fit, monkeypatch):
     _, expected = fit("expected", epochs=3)
     run, _ = fit()
     record = json.loads((run.folder / "run.json").read_text())
-    del record["model"]["dropout"]
-    (run.folder / "run.json").write_text(json.dumps(record))
-    monkeypatch.setattr(Scheduled, "__module__", "vidpara.models")
+    (run.folder / "run.json").write_text(
+        json.dumps({name: record[name] for name in ("model", "data", "seed", "trainer")})
+    )
     monkeypatch.setattr(Scheduled, "presets", {"small": {"dropout": 0.9}})
-    monkeypatch.setitem(migrations.SETTINGS_0_1_0, "Scheduled", ["features", "schedule", "losses"])
-
+    with pytest.raises(VidparaError, match=r"dropout was 0\.1 and is now 0\.9"):
+        fit()
+    monkeypatch.setitem(migrations.RETUNED, "Scheduled", {"dropout"})
     with pytest.raises(VidparaError, match=r"dropout was 0\.1 and is now 0\.9"):
         fit(settings={"dropout": 0.9})
-    for _ in range(2):
-        with pytest.warns(VidparaWarning, match="resumes without dropout"):
-            assert same_weights(fit(epochs=3)[1], expected)
+    with pytest.warns(VidparaWarning, match="resumes with its own dropout"):
+        assert same_weights(fit(epochs=3)[1], expected)
+
+
+def test_a_copied_project_resumes_with_an_empty_cache(fit, toy, tmp_path):
+    run, _ = fit()
+    shutil.copytree(run.folder, tmp_path / "copy", copy_function=shutil.copy)
+    moved = shutil.copytree(toy, tmp_path / "toy", copy_function=shutil.copy)
+    os.environ["VIDPARA_CACHE"] = str(tmp_path / "empty")
+    assert same_weights(fit("copy", epochs=3, data=world.data(moved))[1], fit(epochs=3)[1])
+
+
+def test_a_model_or_checkpoint_that_the_run_did_not_write_is_never_replaced(fit, data, tmp_path):
+    mine = Scheduled.for_data(data)
+    fit("trained")
+    (tmp_path / "checkpoint").mkdir()
+    torch.save({"state_dict": mine.state_dict()}, tmp_path / "checkpoint/last.ckpt")
+    for name in ("project", "trained"):
+        mine.save_pretrained(tmp_path / name / "model")
+    before = contents(tmp_path)
+    for name in ("project", "trained", "checkpoint"):
+        with pytest.raises(VidparaError, match=r"(model|last\.ckpt): no run in this folder wrote it"):
+            fit(name, epochs=3)
+    assert contents(tmp_path) == before
+
+
+def test_neither_a_score_nor_weights_that_are_not_finite_replace_the_best(fit, data, tmp_path):
+    _, first = fit("one", epochs=1)
+    with pytest.raises(VidparaError, match="diverged"):
+        fit(settings={"losses": [9, float("nan")]})
+    assert same_weights(Scheduled.from_pretrained(tmp_path / "run/model"), first)
+    model = Scheduled.for_data(data, losses=[5, 5])
+    with pytest.raises(VidparaError, match="diverged"):
+        fit("tie", model=model, callbacks=[During(lambda: next(model.parameters()).data.fill_(float("nan")))])
+    for source in ("model", "last.ckpt"):
+        assert all(p.isfinite().all() for p in Scheduled.from_pretrained(tmp_path / "tie" / source).parameters())

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,7 +30,7 @@ from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.metrics import evaluate
 from vidpara.models.writer.module import ParagraphWriter
 from vidpara.pipeline.stage_training import StageTraining
-from vidpara.pipeline.tuning import tune
+from vidpara.pipeline.tuning import Ranked, tune
 from vidpara.stages import LexRank, TrueSegments, WindowProposer
 
 SHORT = world.QUIET | {"max_epochs": 1}
@@ -59,6 +60,7 @@ def names(jobs):
     return [type(job.model).__name__ for job in jobs]
 
 
+@pytest.mark.slow
 def test_the_whole_pipeline_learns_saves_and_redoes_only_what_changed(toy, tmp_path, jobs):
     data, trainer = world.data(toy), world.QUIET | {"max_epochs": 3, "captioner": {"max_epochs": 15}}
     trainer["proposer"] = {"max_epochs": 9}
@@ -89,13 +91,13 @@ def test_the_whole_pipeline_learns_saves_and_redoes_only_what_changed(toy, tmp_p
 
 def test_cross_fitting_describes_each_video_with_stages_that_never_saw_it(toy, tmp_path, jobs, monkeypatch):
     def confess(self, video, segments):
-        saw = video.id in seen[self.settings.dropout, float(self.network.out.weight.sum())]
+        saw = video.id in seen[self.hparams.dropout, float(self.network.out.weight.detach().sum())]
         return [Caption("seen" if saw else "new") for _ in segments]
 
     def result(self, folder, group, result=StageTraining.result):
         model = result(self, folder, group)
         if isinstance(model, ProposalCaptioner):
-            seen[model.settings.dropout, float(model.network.out.weight.sum())] = {
+            seen[model.hparams.dropout, float(model.network.out.weight.detach().sum())] = {
                 e.id for e in self.data.splits["train"]
             }
         return model
@@ -145,14 +147,58 @@ def test_tuning_finds_the_weight_and_the_count():
         ]
         for video, references in truth.items()
     }
-    assert tune(scored, truth, Selection()) == (1.0, Selection(2))
+    assert tune({video: Ranked(captions) for video, captions in scored.items()}, truth, Selection()) == (
+        1.0,
+        Selection(2),
+    )
 
 
 def test_tuning_can_choose_more_sentences_than_the_references_have():
     truth = {"a": ["one two three four five six seven eight nine ten"], "b": ["x y"]}
     pieces = ["one two", "three four", "five six", "seven eight", "nine ten"]
-    scored = {"a": [Caption(text, text_score=1) for text in pieces], "b": [Caption("x y", text_score=1)]}
+    scored = {
+        "a": Ranked([Caption(text, text_score=1) for text in pieces]),
+        "b": Ranked([Caption("x y", text_score=1)]),
+    }
     assert tune(scored, truth, Selection())[1].max_sentences == 5
+
+
+class Paraphrases:
+    """Every stage of a pipeline in which only the embeddings show that the second caption repeats the first."""
+
+    def propose(self, video):
+        self.events = self.examples[video.id].events
+        return [(0, 1), (1, 2), (2, 3)]
+
+    def caption(self, video, segments):
+        return [Caption(text) for text in (self.events[0].text, "Put otherwise.", self.events[1].text)]
+
+    def score(self, captions):
+        return [3, 2, 1]
+
+    def embed(self, captions):
+        return np.eye(2, dtype=np.float32)[[0, 0, 1]]
+
+
+def test_tuning_selects_with_the_embeddings_that_inference_uses(toy, tmp_path):
+    data, stage = world.data(toy), Paraphrases()
+    stage.examples = {example.id: example for example in data.examples("val")}
+    pipeline = Pipeline(proposer=stage, captioner=stage, summarizer=stage).fit(data, SHORT, folder=tmp_path)
+    assert pipeline.selection.max_sentences == 2  # Without them it takes three to reach the second event.
+    assert all(pipeline(data.video(example)).text == example.references[0] for example in data.examples("val"))
+
+
+def test_a_moved_project_trains_and_describes_nothing_again(toy, tmp_path, jobs, monkeypatch):
+    def fit(project):
+        pipeline = untrained(toy, proposer=WindowProposer(), summarizer=None)
+        return pipeline.fit(world.data(project), SHORT | {"limit_train_batches": 1}, folder=project / "run", tune=False)
+
+    first = fit(shutil.copytree(toy, tmp_path / "first"))
+    jobs.clear()
+    monkeypatch.setenv("VIDPARA_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(Pipeline, "candidates", lambda *_: pytest.fail("A video was described again."))
+    again = fit(shutil.copytree(tmp_path / "first", tmp_path / "second", copy_function=shutil.copy))
+    assert (jobs, again.fingerprint()) == ([], first.fingerprint())
 
 
 def test_mistakes_come_before_any_training(toy, tmp_path, jobs):
@@ -160,7 +206,7 @@ def test_mistakes_come_before_any_training(toy, tmp_path, jobs):
     untimed = data.with_splits(train=[example._replace(events=()) for example in data.splits["train"]])
     with pytest.raises(VidparaError, match="event times"):
         untrained(toy).fit(untimed, SHORT, folder=tmp_path)
-    with pytest.raises(VidparaError, match="no setting depth"):
+    with pytest.raises(VidparaError, match="no option depth"):
         untrained(toy, summarizer=(CASES["summarizer"].module, "small", {"depth": 1})).fit(data, SHORT, folder=tmp_path)
     assert jobs == []
 
@@ -213,6 +259,7 @@ def test_a_seed_or_a_callback_makes_another_run_and_a_progress_bar_does_not(toy,
     assert [fit(seed=1), fit(callbacks=[EarlyStopping("val/cider")])] == [2, 3]
 
 
+@pytest.mark.slow
 def test_fit_pipeline_under_torchrun_with_two_seeds(toy, tmp_path):
     recipe = {
         "data": {"class_path": "vidpara.VideoTextDataModule", "init_args": world.data_arguments(toy)},
@@ -262,11 +309,12 @@ def test_the_shipped_recipes_run(name, toy, run, tmp_path, monkeypatch):
     assert run("caption", toy / "features/test0.npy", "--model", f"runs/{name}/pipeline")[1].strip()
 
 
+@pytest.mark.slow
 def test_a_killed_two_process_command_resumes(toy, tmp_path):
     recipe = {
         "data": {"class_path": "vidpara.VideoTextDataModule", "init_args": world.data_arguments(toy)},
         "proposer": {"class_path": "vidpara.ProposalNet", "init_args": PROPOSER},
-        "captioner": {"class_path": "vidpara.ProposalCaptioner", "init_args": CAPTIONER, "trainer": {"max_epochs": 12}},
+        "captioner": {"class_path": "vidpara.ProposalCaptioner", "init_args": CAPTIONER, "trainer": {"max_epochs": 4}},
         "summarizer": {"class_path": "vidpara.stages.LexRank"},
         "trainer": SHORT | {"devices": 2},
         "output": "run",

@@ -1,10 +1,11 @@
 """Data sets as LightningDataModules. They yield features, times and strings, and know no model."""
 
-from vidpara.data.candidates import CandidateDataModule
-from vidpara.data.custom import VideoTextDataModule
+from vidpara.data.batches import Batch
+from vidpara.data.custom import CandidateDataModule, VideoTextDataModule
 from vidpara.data.datasets import ActivityNetDataModule, CharadesDataModule, YouCookIIDataModule
-from vidpara.data.examples import Batch, Event, Example
+from vidpara.data.examples import Event, Example
 from vidpara.data.module import ParagraphDataModule
+from vidpara.data.stores import join_streams
 from vidpara.data.text_only import TextOnlyDataModule
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "TextOnlyDataModule",
     "VideoTextDataModule",
     "YouCookIIDataModule",
+    "join_streams",
 ]

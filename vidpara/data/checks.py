@@ -1,109 +1,216 @@
-"""The checks that a data set must pass before training starts."""
+"""The checks that a data set must pass before training starts, and the repairs that are made to it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from vidpara.data.examples import Example, Splits
+from vidpara.data.examples import Event, Example, Splits, has_words
 from vidpara.data.feature_stats import FeatureStats
 from vidpara.data.stores import FeatureStore
+from vidpara.data.video_folder import VideoFacts, VideoFolder
 from vidpara.errors import DataError, first_few, warn
-from vidpara.text.ids import near_miss, without_suffix
+from vidpara.text.ids import IdIndex, near_miss
+
+SPLITS = ("train", "val", "test")
+REPAIRED_SECONDS = 1.0  # The length given to an event that has none.
+_ROUNDING = 1e-6  # Of a float32, with some to spare.
+
+Facts = TypeVar("Facts", FeatureStats, VideoFacts)
+Measure: TypeAlias = Callable[[Mapping[str, float | None]], Facts]  # From each key, with its annotated duration.
 
 
-def check_apart(splits: Splits) -> None:
-    """Warn if splits share videos, so that a model would be selected or scored on videos that it has seen."""
-    ids = {name: {without_suffix(example.id) for example in examples} for name, examples in splits.items()}
-    for first, second in [("train", "val"), ("train", "test"), ("val", "test")]:
-        if both := sorted(ids.get(first, set()) & ids.get(second, set())):
-            warn(
-                f"{len(both):,} videos are in both {first} and {second} ({first_few(both)}), which inflates the scores."
-            )
+class Found(NamedTuple):
+    """The videos of a data set that can be used.
+
+    Attributes:
+        splits: Their examples, with durations.
+        keys: The name that the folder or store has for each id.
+        fingerprints: A hash of each id's video file or features.
+        skipped: The ids that were left out as missing or unreadable.
+    """
+
+    splits: Splits
+    keys: dict[str, str]
+    fingerprints: dict[str, str]
+    skipped: list[str]
 
 
-def attach_features(
-    splits: Splits, store: FeatureStore, skip_missing: bool
-) -> tuple[Splits, dict[str, str], dict[str, FeatureStats], list[str]]:
-    """Find and check each video's features.
+def require_words(splits: Splits) -> None:
+    """Refuse references that have no word to learn or to score against."""
+    if wordless := [e.id for examples in splits.values() for e in examples if not any(map(has_words, e.references))]:
+        raise DataError(f"The text of {first_few(wordless)} has no word in it. Describe these videos, or remove them.")
+
+
+def find_videos(
+    splits: Splits, source: FeatureStore | VideoFolder, measure: Measure[Facts], skip_missing: bool
+) -> tuple[Found, dict[str, Facts]]:
+    """Find and read each example's video file or features, and keep each video in one split.
 
     Args:
         splits: The examples of each split.
-        store: Where their features are.
-        skip_missing: Whether to leave out, with a warning, videos whose features are missing or unusable.
+        source: Where their files or features are.
+        measure: Reads some of them.
+        skip_missing: Whether to leave out, with a warning, videos that are missing or unusable.
 
     Returns:
-        The usable examples, the store's key for each id, each split's statistics, and the ids that were left out.
+        The usable videos, and what was measured of each split.
     """
+    where = source.location
     ids = list(dict.fromkeys(example.id for examples in splits.values() for example in examples))
-    keys = {video: key for video in ids if (key := store.key(video))}
+    keys = {video: key for video in ids if (key := source.key(video))}
     missing = [video for video in ids if video not in keys]
-    unused = sorted(set(store.names) - set(keys.values()))
-    if not keys:
-        raise DataError(
-            f"{store.location}: none of the {len(ids):,} videos is there ({first_few(ids)})"
-            f"{what_was_found(ids, unused)}. Check the path, or make the names match."
-        )
-    if missing and not skip_missing:
-        raise DataError(
-            f"{store.location}: {len(missing):,} of {len(ids):,} videos are missing or unreadable "
-            f"({first_few(missing)}){_near_miss_clause(missing, unused)}. "
-            "Add them, or set skip_missing=True to go on without them."
-        )
-    stats_by_split = {
-        name: FeatureStats.of(store, {keys[example.id]: example.duration for example in examples if example.id in keys})
-        for name, examples in splits.items()
-    }
-    faults = {key: fault for stats in stats_by_split.values() for key, fault in stats.faults.items()}
+    if missing and not (keys and skip_missing):
+        raise _missing_error(where, missing, len(ids), sorted(set(source.names) - set(keys.values())))
+    measured = measure_splits(splits, keys, measure)
+    faults = {key: fault for facts in measured.values() for key, fault in facts.faults.items()}
     faulty = [video for video, key in keys.items() if key in faults]
+    first_fault = f" The first: {faults[keys[faulty[0]]]}" if faulty else ""
     if faulty and not skip_missing:
         raise DataError(
-            f"{store.location}: {len(faulty):,} of {len(ids):,} videos have bad features ({first_few(faulty)}); "
-            f"extract them again, or set skip_missing=True. The first: {faults[keys[faulty[0]]]}"
+            f"{where}: {len(faulty):,} of {len(ids):,} videos cannot be used ({first_few(faulty)}). "
+            f"Replace them, or set skip_missing=True.{first_fault}"
         )
-    usable = {name: _usable(name, examples, keys, stats_by_split[name], store) for name, examples in splits.items()}
-    if len(specs := {stats.spec for stats in stats_by_split.values()}) > 1:
-        raise DataError(
-            f"{store.location}: the splits differ ({' and '.join(map(str, specs))}). Extract them in the same way."
-        )
-    if skipped := missing + faulty:
+    keys = {video: key for video, key in keys.items() if key not in faults}
+    usable = {name: [example for example in examples if example.id in keys] for name, examples in splits.items()}
+    for name, examples in usable.items():
+        if not examples:
+            raise DataError(f"{where}: no {name} video is usable. Check the path.")
+        if shared := [key for key, count in Counter(keys[example.id] for example in examples).items() if count > 1]:
+            raise DataError(f"{where}: several ids lead to {first_few(shared)}. Give each video its own name.")
+    if skipped := [video for video in ids if video not in keys]:
         counts = ", ".join(f"{len(splits[name]) - len(usable[name]):,} in {name}" for name in splits)
-        warn(f"{store.location}: left out {len(skipped):,} unusable videos ({counts}): {first_few(skipped)}.")
+        warn(f"{where}: left out {len(skipped):,} unusable videos ({counts}): {first_few(skipped)}.{first_fault}")
+
+    by_key = {key: fingerprint for facts in measured.values() for key, fingerprint in facts.fingerprints.items()}
+    fingerprints = {video: by_key[key] for video, key in keys.items()}
+    if len(train := usable.get("train", [])) > 1 and len({fingerprints[example.id] for example in train}) == 1:
+        raise _identical_error(where, len(train))
+    apart = _keep_apart(usable, fingerprints)
+    if apart != usable:  # The statistics must not count the videos that left.
+        measured = measure_splits(apart, keys, measure)
+    timed = {name: [e._replace(duration=measured[name].durations[keys[e.id]]) for e in apart[name]] for name in apart}
+    return Found(timed, keys, fingerprints, skipped), measured
+
+
+def measure_splits(splits: Splits, keys: Mapping[str, str], measure: Measure[Facts]) -> dict[str, Facts]:
+    """Call `measure` on the videos of each split that have `keys`."""
+    return {name: measure({keys[e.id]: e.duration for e in splits[name] if e.id in keys}) for name in splits}
+
+
+def check_stats(stats_by_split: Mapping[str, FeatureStats], where: Path) -> None:
+    """Refuse features that differ in kind between the splits, or never vary. Warn of implausible ones."""
+    if len(specs := {stats.spec for stats in stats_by_split.values()}) > 1:
+        raise DataError(f"{where}: the splits differ ({' and '.join(map(str, specs))}). Extract them in the same way.")
+    train = stats_by_split.get("train")
+    if train and len(train.rows) > 1 and max(train.variance) ** 0.5 <= _ROUNDING * max(1, *map(abs, train.mean)):
+        raise _identical_error(where, len(train.rows))
     if doubts := {key: doubt for stats in stats_by_split.values() for key, doubt in stats.doubts.items()}:
+        count = sum(len(stats.rows) for stats in stats_by_split.values())
         warn(
-            f"{store.location}: {len(doubts):,} of {len(ids):,} videos have implausible features "
+            f"{where}: {len(doubts):,} of {count:,} videos have implausible features "
             f"({first_few(doubts)}). In the first, {next(iter(doubts.values()))}. Check how they were extracted."
         )
-    return usable, keys, stats_by_split, skipped
 
 
-def what_was_found(missing: Sequence[str], found: Sequence[str]) -> str:
-    """Return a clause for a message about `missing` ids: a name that nearly matches, or else the first names."""
-    return _near_miss_clause(missing, found) or (f"; it has {first_few(found)}" if found else "")
+def keep_apart_by_name(splits: Splits) -> Splits:
+    """Keep each video in one split, where there are only ids to go by. They match however they are spelled."""
+    same_as: dict[str, str] = {}
+    for examples in reversed(splits.values()):
+        index = IdIndex(same_as)
+        same_as |= {e.id: same_as.get(index.find(e.id) or e.id, e.id) for e in examples}
+    return _keep_apart(splits, same_as)
 
 
-def _near_miss_clause(missing: Sequence[str], found: Sequence[str]) -> str:
-    return f"; {nearly}" if (nearly := near_miss(missing, found)) else ""
+def _keep_apart(splits: Splits, identities: Mapping[str, str]) -> Splits:
+    """Keep each video only in the last split that has it, so that no model is scored on a video that it has seen."""
+    apart: Splits = {}
+    owners: dict[str, str] = {}
+    for name, examples in reversed(splits.items()):
+        apart[name] = [example for example in examples if identities[example.id] not in owners]
+        if shared := {e.id: owners[identities[e.id]] for e in examples if identities[e.id] in owners}:
+            others = " or ".join(sorted(set(shared.values()), key=SPLITS.index))
+            if not apart[name]:
+                raise DataError(
+                    f"Every {name} video is also in {others} ({first_few(shared)}), which would inflate the scores. "
+                    "Give each split its own videos, or leave one split out."
+                )
+            warn(f"Left {len(shared):,} videos out of {name}, since {others} has them too: {first_few(shared)}.")
+        owners |= {identities[example.id]: name for example in apart[name]}
+    return {name: apart[name] for name in splits}
 
 
-def _usable(
-    name: str, examples: list[Example], keys: Mapping[str, str], stats: FeatureStats, store: FeatureStore
-) -> list[Example]:
-    usable = [example for example in examples if keys.get(example.id) in stats.rows]
-    if not usable:
-        raise DataError(f"{store.location}: no {name} video has usable features. Check the path.")
-    if shared := [key for key, count in Counter(keys[example.id] for example in usable).items() if count > 1]:
-        raise DataError(f"{store.location}: several ids lead to {first_few(shared)}. Give each video its own name.")
-    if stats.spec.step is None and any(example.events and not example.duration for example in usable):
-        warn(f"{store.location}: the time between rows is not recorded, so 1 s is assumed. Set step= otherwise.")
-    return [example._replace(duration=stats.durations[keys[example.id]]) for example in usable]
+def repair_times(splits: Splits) -> tuple[Splits, dict[str, int]]:
+    """Bring every event inside its video with a positive length, and sort them. Return the count of each repair.
 
-
-def report_repairs(repairs: Counter[str], splits: Splits) -> None:
-    """Warn of the event times that were repaired, or refuse the data set if many events lie outside their videos."""
-    events = sum(len(example.events) for examples in splits.values() for example in examples)
-    if repairs["outside"] > max(events / 4, 1):
+    Raises:
+        DataError: If so many events lie outside their videos that the times must mean something else.
+    """
+    timed = [example for examples in splits.values() for example in examples if example.events]
+    if len(cut := [example for example in timed if _is_cut_out(example)]) > len(timed) / 2:
+        start, end = _extent(cut[0])
         raise DataError(
-            f"{repairs['outside']:,} of {events:,} events start after their video ends. "
+            f"{len(cut):,} of {len(timed):,} videos are clips that are cut already, so their times are another "
+            f"video's ({cut[0].id} lasts {cut[0].duration:.3g} s, and is annotated from {start:g} to {end:g} s). "
+            "Leave out the start and end columns, or count the times from each clip's start."
+        )
+    counts: Counter[str] = Counter()
+    repaired = {name: [_repair_events(example, counts) for example in examples] for name, examples in splits.items()}
+    if counts["outside"] > max((events := sum(len(example.events) for example in timed)) / 4, 1):
+        raise DataError(
+            f"{counts['outside']:,} of {events:,} events start after their video ends. "
             "Check that the times are in seconds, and that step= is right."
         )
-    if repairs:
-        warn(f"Repaired the times of some events: {', '.join(f'{count:,} {kind}' for kind, count in repairs.items())}.")
+    if counts := +counts:
+        warn(f"Repaired the times of some events: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}.")
+    return repaired, dict(counts)
+
+
+def _extent(example: Example) -> tuple[float, float]:
+    return min(event.start for event in example.events), max(event.end for event in example.events)
+
+
+def _is_cut_out(example: Example) -> bool:
+    """Tell whether the events run well past the video's end, and yet span just its length."""
+    if not example.duration:
+        return False
+    (start, end), slack = _extent(example), max(1.0, 0.1 * example.duration)
+    return end > example.duration + slack and abs(end - start - example.duration) <= slack
+
+
+def _repair_events(example: Example, counts: Counter[str]) -> Example:
+    duration = example.duration or float("inf")
+    events = []
+    for text, start, end in example.events:
+        counts.update(
+            {"reversed": start > end, "empty": start == end, "overlong": max(start, end) > duration},
+            negative=min(start, end) < 0,
+            outside=min(start, end) >= duration,
+        )
+        start, end = (min(max(time, 0.0), duration) for time in sorted([start, end]))
+        if start == end:
+            end = min(start + REPAIRED_SECONDS, duration)
+            start = max(end - REPAIRED_SECONDS, 0.0)
+        events.append(Event(text, start, end))
+    return example._replace(events=tuple(sorted(events, key=lambda event: (event.start, event.end))))
+
+
+def _missing_error(where: Path, missing: Sequence[str], total: int, unused: Sequence[str]) -> DataError:
+    hint = f"; {nearly}" if (nearly := near_miss(missing, unused)) else ""
+    if len(missing) == total:
+        hint = hint or (f"; it has {first_few(unused)}" if unused else "")
+        return DataError(
+            f"{where}: none of the {total:,} videos is there ({first_few(missing)}){hint}. "
+            "Check the path, or make the names match."
+        )
+    return DataError(
+        f"{where}: {len(missing):,} of {total:,} videos are missing ({first_few(missing)}){hint}. "
+        "Add them, or set skip_missing=True to go on without them."
+    )
+
+
+def _identical_error(where: Path, count: int) -> DataError:
+    return DataError(
+        f"{where}: all {count:,} training videos look identical, so no model can learn to tell them apart. "
+        "Check how the videos or their features were made."
+    )

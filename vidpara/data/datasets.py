@@ -2,22 +2,20 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Unpack
 
-from vidpara.data.examples import Event, Example, Splits, example_of, hold_out
-from vidpara.data.module import DataOptions, FeatureSource, ParagraphDataModule
-from vidpara.data.stores import FeatureStore
+from vidpara.data.examples import Event, Example, Splits, examples_of, hold_out
+from vidpara.data.module import DataOptions, ParagraphDataModule
+from vidpara.data.stores import FeatureSource, FeatureStore
 from vidpara.errors import DataError, first_few, require_choice, warn
 from vidpara.paths import PathLike
 from vidpara.readers.captions import read_entries
-from vidpara.readers.columns import Columns
-from vidpara.readers.id_lists import read_ids
-from vidpara.readers.tables import read_table
+from vidpara.readers.tables import read_csv
 from vidpara.readers.times import seconds
 from vidpara.records import Caption
-from vidpara.storage.text_files import read_json, read_lines
+from vidpara.storage.features import read_arrays
+from vidpara.storage.text_files import parse_json, read_json, read_lines, read_text
 from vidpara.text.ids import IdIndex
 
 _WHERE_TO_GET_IT = "vidpara's docs/datasets.md says where to download it and how to arrange the folders."
@@ -57,11 +55,11 @@ class _OfficialDataModule(ParagraphDataModule):
             splits["train"], splits["val"] = hold_out(splits["train"], self.val, self.seed)
         return splits
 
-    def open_features(self, ids: Sequence[str]) -> FeatureStore | None:
-        """Return the store that holds the features of the videos with these ids, or None for text alone."""
+    def open_features(self, splits: Splits) -> FeatureStore | None:
+        """Return the store that holds the features of the videos in `splits`, or None for text alone."""
         if isinstance(self.features, str | Path) and not Path(self.features).expanduser().exists():
             raise DataError(f"{self.features}: no such folder of features. {_WHERE_TO_GET_IT}")
-        return super().open_features(ids)
+        return super().open_features(splits)
 
     def _present(self, *names: str) -> list[Path]:
         return [path for name in names if (path := self.annotations / name).is_file()]
@@ -83,8 +81,8 @@ class ActivityNetDataModule(_OfficialDataModule):
         annotations: A folder with ``train.json`` (or PDVC's ``train_modified.json``) and
             ``anet_entities_{val,test}_{1,2}.json``. If it has only the original ``val_1.json`` and ``val_2.json``,
             those are the test split, and validation videos are held out of training.
-        features: A feature folder in any known layout, an HDF5 file, or ``{id: (rows, width) array}``.
-            None for text alone.
+        features: A feature folder in any known layout, an HDF5 file, ``{id: (rows, width) array}``, or a list of
+            these, which are joined. None for text alone.
         split_lists: Files of video ids (lines, JSON or ``.npy``) that replace the standard splits, such as
             ``{"val": "ids.txt"}``.
         val: The fraction of the training videos to hold out if there is no validation split.
@@ -113,8 +111,8 @@ class YouCookIIDataModule(_OfficialDataModule):
     Args:
         annotations: A folder with ``youcookii_annotations_trainval.json``, with PDVC's ``yc2_{train,val}.json``,
             or with Lei et al.'s ``yc2_{train,val}_anet_format.json``.
-        features: A feature folder in any known layout, an HDF5 file, or ``{id: (rows, width) array}``.
-            None for text alone.
+        features: A feature folder in any known layout, an HDF5 file, ``{id: (rows, width) array}``, or a list of
+            these, which are joined. None for text alone.
         split_lists: Files of video ids (lines, JSON or ``.npy``) that replace the standard splits, such as
             ``{"val": "ids.txt"}``.
         val: The fraction of the training videos to hold out if there is no validation split.
@@ -151,8 +149,8 @@ class CharadesDataModule(_OfficialDataModule):
         annotations: A folder with ``Charades_v1_{train,test}.csv``, and optionally Song et al.'s
             ``ref_paragraphs.json``, ``trn.npy`` and ``tst.npy``. Without those, the CSV files give the paragraphs
             and the splits.
-        features: A feature folder in any known layout, an HDF5 file, or ``{id: (rows, width) array}``.
-            None for text alone.
+        features: A feature folder in any known layout, an HDF5 file, ``{id: (rows, width) array}``, or a list of
+            these, which are joined. None for text alone.
         events: ``"sta"`` takes timed sentences from ``charades_sta_{train,test}.txt``. ``"actions"``
             takes the CSV's action times, named by ``Charades_v1_classes.txt`` if it is there.
             ``"auto"`` is ``"sta"`` if its files are there, and otherwise no events.
@@ -183,23 +181,18 @@ class CharadesDataModule(_OfficialDataModule):
 
     def read_official(self) -> Splits:
         """Return the examples of ``train`` and ``test``."""
-        columns = Columns(_CHARADES_COLUMNS)
-        paths = {name: self._required(f"Charades_v1_{name}.csv") for name in ("train", "test")}
-        tables = {name: read_table(path, columns) for name, path in paths.items()}
+        required = ["id", "descriptions", "length", *["actions"] * (self.events == "actions")]
+        tables = {name: read_csv(self._required(f"Charades_v1_{name}.csv"), required) for name in ("train", "test")}
         song = {k: v for path in self._present("ref_paragraphs.json") for k, v in read_entries(path).items()}
         timed, classes = self._sta_events(), self._class_names()
         splits: Splits = {name: [] for name in tables}
         for name, rows in tables.items():
-            columns.check_renamed(str(paths[name]), rows[0].cells)
-            if self.events == "actions" and "actions" not in rows[0].cells:
-                raise DataError(f"{paths[name]}: there is no 'actions' column. Download the file again.")
-            for where, row, _, other in map(columns.row, rows):
-                video = row["video"].strip()
-                texts = song[video].captions if video in song else map(Caption, row["sentence"].split(";"))
+            for where, cells in rows:
+                video = cells["id"].strip()
+                texts = song[video].captions if video in song else map(Caption, cells["descriptions"].split(";"))
                 if paragraphs := [[text] for text in texts if text.sentence]:
-                    example = example_of(video, paragraphs, seconds(row["duration"], where))
-                    actions = other.get("actions") or ""
-                    events = _actions(actions, classes, where) if self.events == "actions" else timed[video]
+                    (example,) = examples_of(where, [(video, paragraphs, seconds(cells["length"], where))])
+                    events = _actions(cells["actions"], classes, where) if self.events == "actions" else timed[video]
                     splits[name].append(example._replace(events=tuple(events)))
         if len(lists := self._present("trn.npy", "tst.npy")) < 2:
             return splits
@@ -224,9 +217,6 @@ class CharadesDataModule(_OfficialDataModule):
         return {code: name for code, _, name in (line.partition(" ") for line in lines)}
 
 
-_CHARADES_COLUMNS = {"video": "id", "sentence": "descriptions", "duration": "length"}
-
-
 def _actions(cell: str, names: dict[str, str], where: str) -> list[Event]:
     actions = [_three_fields(action, where) for action in cell.split(";") if action.strip()]
     return [Event(names.get(code, ""), start, end) for code, start, end in actions]
@@ -245,15 +235,32 @@ def _read_annotations(paths: list[Path]) -> list[Example]:
     for path in paths:
         for video, entry in read_entries(path).items():
             by_video[video].append(entry)
-    try:
-        return [example_of(video, [e.captions for e in found], found[0].duration) for video, found in by_video.items()]
-    except DataError as error:
-        raise DataError(f"{paths[0]}: {error}") from None
+    videos = [
+        (video, [one for entry in found for one in entry.references], found[0].duration)
+        for video, found in by_video.items()
+    ]
+    return examples_of(paths[0], videos) if paths else []
 
 
 def _listed(path: PathLike, examples: dict[str, Example]) -> list[Example]:
     index = IdIndex(examples)
-    found = {video: index.find(video) for video in read_ids(path)}
+    found = {video: index.find(video) for video in _read_ids(path)}
     if unknown := [video for video, match in found.items() if match is None]:
         raise DataError(f"{path}: {len(unknown):,} ids have no annotations ({first_few(unknown)}). Check the list.")
     return [examples[match] for match in dict.fromkeys(found.values()) if match]
+
+
+def _read_ids(path: PathLike) -> list[str]:
+    """Read video ids from a ``.npy`` of strings, a JSON list or object, or one a line."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".npy":
+        ids = read_arrays(path)["features"].astype(str).ravel().tolist()
+    elif suffix == ".json":
+        ids = parse_json(read_text(path), str(path), parse_float=str, parse_int=str)
+    else:
+        ids = [line.strip("\"'") for line in read_lines(path) if not line.startswith("#")]
+        if ids and ids[0].lower().replace(" ", "_") in ("id", "video", "video_id", "filename"):  # A header.
+            del ids[0]
+    if not ids or not isinstance(ids, list | dict) or not all(isinstance(video, str) for video in ids):
+        raise DataError(f"{path}: not a list of video ids. Write one id a line.")
+    return list(dict.fromkeys(video.strip() for video in ids))

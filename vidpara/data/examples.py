@@ -1,24 +1,13 @@
-"""The records of a data set: events, examples and batches."""
+"""The records of a data set, and dividing them into splits."""
 
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-
-from vidpara.errors import DataError, SettingError
+from vidpara.errors import DataError, SettingError, warn
 from vidpara.paths import PathLike
-from vidpara.records import Caption, Features, FeatureSpec, Segment
-from vidpara.runtime import pad_rows
-from vidpara.video.source import Video
-
-REPAIRED_SECONDS = 1.0  # The length given to an event that has none.
+from vidpara.records import Caption, Segment
 
 Table: TypeAlias = PathLike | list[dict[str, Any]]  # Or a DataFrame. vidpara does not depend on pandas.
 
@@ -67,80 +56,48 @@ class Example(NamedTuple):
 Splits = dict[str, list[Example]]
 
 
-class Batch(NamedTuple):
-    """Some videos, with their features padded to the longest.
+def examples_of(
+    source: object, videos: Iterable[tuple[str, Iterable[Sequence[Caption]], float | None]]
+) -> list[Example]:
+    """Make examples of what annotations say, leaving out the captions that describe nothing in the picture.
 
-    There are no rows if the data set has no features, or if the model sets ``needs_features = False``.
-
-    Attributes:
-        examples: Each video's text.
-        features: ``(batch, rows, width)``.
-        mask: ``(batch, rows)``, true at real rows.
-        videos: The videos as inference methods take them: unpadded features and, for a folder of
-            videos, the file's ``path`` and its frames. Empty for a data set of text alone.
+    Args:
+        source: What messages call the annotations.
+        videos: Each video's id, paragraphs and duration. Each paragraph becomes a reference, in its own order,
+            and the first one's timed captions become the events.
     """
-
-    examples: list[Example]
-    features: Tensor
-    mask: Tensor
-    videos: list[Video]
-
-    @classmethod
-    def collate(cls, items: Sequence[tuple[Example, Features | None] | tuple[Example, Features | None, Path]]) -> Self:
-        """Make a batch of `items`: each is an example, its features or None, and optionally its video file."""
-        examples, features = [item[0] for item in items], [item[1] for item in items if item[1] is not None]
-        paths = [item[2] if len(item) == 3 else None for item in items]
-        if not features:
-            videos = [Video(None, e.id, path, duration=e.duration) for e, path in zip(examples, paths, strict=True)]
-            empty = torch.zeros(len(items), 0, 0), torch.zeros(len(items), 0, dtype=torch.bool)
-            return cls(examples, *empty, videos if all(paths) else [])
-        padded, mask = pad_rows([torch.from_numpy(one.rows) for one in features])
-        # Each video is a view of the batch, so that a loader's worker sends its features only once.
-        videos = [
-            Video(partial(_unpadded, padded, index, *one[1:]), example.id, path, duration=one.duration)
-            for index, (example, one, path) in enumerate(zip(examples, features, paths, strict=True))
-        ]
-        return cls(examples, padded, mask, videos)
-
-    def to(self, device: torch.device, **options: Any) -> Self:
-        """Return the batch with its tensors on `device`. `options` go to ``Tensor.to``."""
-        return self._replace(features=self.features.to(device, **options), mask=self.mask.to(device, **options))
-
-
-def _unpadded(batch: Tensor, index: int, times: NDArray[np.float64], duration: float, spec: FeatureSpec) -> Features:
-    return Features(batch[index, : len(times)].numpy(), times, duration, spec)
-
-
-def example_of(video_id: str, paragraphs: Iterable[Sequence[Caption]], duration: float | None) -> Example:
-    """Make a reference of each list of captions, in its own order, and events of the first one's timed captions."""
-    paragraphs = [[caption for caption in captions if caption.sentence] for captions in paragraphs]
-    references = tuple(" ".join(caption.sentence for caption in captions) for captions in paragraphs if captions)
-    if not references:
-        raise DataError(f"The annotations give no text for the video {video_id}. Add some, or remove it.")
-    return Example(video_id, references, events_of(paragraphs[0]), duration)
+    examples, left_out = [], Counter[str]()
+    for video, paragraphs, duration in videos:
+        written = [[caption for caption in captions if caption.sentence] for captions in paragraphs]
+        others = Counter(kind for captions in written for caption in captions if (kind := _no_target(caption)))
+        kept = [some for captions in written if (some := [caption for caption in captions if not _no_target(caption)])]
+        if not kept:
+            given = f"only {' and '.join(others)}" if others else "no text"
+            raise DataError(f"{source}: the video {video} has {given}. Describe what it shows, or remove it.")
+        references = tuple(" ".join(caption.sentence for caption in captions) for captions in kept)
+        examples.append(Example(video, references, events_of(kept[0]), duration))
+        left_out += others
+    if left_out:
+        counts = " and ".join(f"{count:,} {kind}" for kind, count in left_out.items())
+        warn(f"{source}: left out {counts}, since a model learns to describe what it sees.")
+    return examples
 
 
 def events_of(captions: Iterable[Caption]) -> tuple[Event, ...]:
-    """Return an event for each caption that has times."""
-    return tuple(Event(" ".join(c.text.split()), span.start, span.end) for c in captions if (span := c.span))
+    """Return an event for each caption that has times and describes the picture."""
+    seen = (caption for caption in captions if not caption.heard)
+    return tuple(Event(" ".join(c.text.split()), span.start, span.end) for c in seen if (span := c.span))
 
 
-def repair_events(example: Example, counts: Counter[str]) -> Example:
-    """Bring every event inside its video with a positive length, and sort them. Add what was done to `counts`."""
-    duration = example.duration or float("inf")
-    events = []
-    for text, start, end in example.events:
-        counts.update(
-            {"reversed": start > end, "empty": start == end, "overlong": max(start, end) > duration},
-            negative=min(start, end) < 0,
-            outside=min(start, end) >= duration,
-        )
-        start, end = (min(max(time, 0.0), duration) for time in sorted([start, end]))
-        if start == end:
-            end = min(start + REPAIRED_SECONDS, duration)
-            start = max(end - REPAIRED_SECONDS, 0.0)
-        events.append(Event(text, start, end))
-    return example._replace(events=tuple(sorted(events, key=lambda event: (event.start, event.end))))
+def has_words(text: str) -> bool:
+    """Tell whether a text has a letter or a digit, in any script."""
+    return any(map(str.isalnum, text))
+
+
+def _no_target(caption: Caption) -> str | None:
+    if caption.heard:
+        return "rows of speech"
+    return None if has_words(caption.text) else "sentences with no word"
 
 
 def hold_out(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:

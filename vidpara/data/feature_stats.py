@@ -33,7 +33,7 @@ class FeatureStats(NamedTuple):
         mean: The mean of each feature over all rows.
         variance: The variance of each feature over all rows.
         faults: For each video that cannot be used, the reason.
-        digest: A hash that changes when any of the files does.
+        fingerprints: A hash of each video's rows.
         doubts: For each video whose features are readable but implausible, the reason.
     """
 
@@ -43,8 +43,8 @@ class FeatureStats(NamedTuple):
     mean: list[float]
     variance: list[float]
     faults: dict[str, str]
-    digest: str
-    doubts: Mapping[str, str] = {}
+    fingerprints: dict[str, str]
+    doubts: dict[str, str]
 
     @classmethod
     def of(cls, store: FeatureStore, durations: Mapping[str, float | None]) -> "FeatureStats":
@@ -54,12 +54,12 @@ class FeatureStats(NamedTuple):
             store: Where the features are.
             durations: The key of each video to read, with its annotated length in seconds or None.
         """
-        stamp = digest([(store.stamp(key), duration) for key, duration in durations.items()])
-        cached = cache_folder("feature-stats", f"{stamp}.json")
+        version = digest([(store.version(key), duration) for key, duration in durations.items()])
+        cached = cache_folder("statistics", f"{version}.json")
         with suppress(DataError, ModelError):  # There is no cache yet, or it is damaged.
             saved = read_saved_json(cached)
             return cls(**saved | {"spec": FeatureSpec(**saved["spec"])})
-        stats = _measure(store, durations, stamp)
+        stats = _measure(store, durations)
         if not stats.faults:
             with suppress(StorageError):  # Without a cache the next run only reads the files again.
                 write_json(cached, stats._asdict() | {"spec": asdict(stats.spec)})
@@ -72,18 +72,20 @@ class _VideoStats(NamedTuple):
     duration: float
     norm: float  # The root mean square of the rows' L2 norms.
     doubt: str | None
+    fingerprint: str
 
 
-def _measure(store: FeatureStore, durations: Mapping[str, float | None], stamp: str) -> FeatureStats:
+def _measure(store: FeatureStore, durations: Mapping[str, float | None]) -> FeatureStats:
     def read(key: str) -> tuple[_VideoStats, NDArray[np.float64]] | DataError:
         try:
-            rows, _, duration, spec = store.read(key, durations[key])
+            rows, _, duration, spec = features = store.read(key, durations[key])
             require_nonzero(rows, store.location / key)
         except DataError as error:
             return error
-        moments = np.stack([rows.sum(0, np.float64), np.square(rows).sum(0, np.float64)])
+        moments = np.stack([rows.sum(0, np.float64), np.square(rows, dtype=np.float64).sum(0)])
         norm = float(np.sqrt(moments[1].sum() / len(rows)))
-        return _VideoStats(spec, len(rows), duration, norm, doubt_about(rows, store.extractor)), moments
+        doubt = doubt_about(rows, store.extractor)
+        return _VideoStats(spec, len(rows), duration, norm, doubt, store.fingerprint(key, features)), moments
 
     videos: dict[str, _VideoStats] = {}
     sums: dict[FeatureSpec, NDArray[np.float64]] = {}
@@ -99,12 +101,13 @@ def _measure(store: FeatureStore, durations: Mapping[str, float | None], stamp: 
     finally:
         readers.shutdown(cancel_futures=True)
     if not videos:
-        return FeatureStats(FeatureSpec(0), {}, {}, [], [], faults, stamp, {})
+        return FeatureStats(FeatureSpec(0), {}, {}, [], [], faults, {}, {})
     spec = _shared_spec(videos, store)
     rows, lengths = {key: v.rows for key, v in videos.items()}, {key: v.duration for key, v in videos.items()}
     mean, mean_square = sums[spec] / sum(rows.values())
     variance = (mean_square - mean**2).clip(0)
-    return FeatureStats(spec, rows, lengths, mean.tolist(), variance.tolist(), faults, stamp, _doubts(videos))
+    fingerprints = {key: video.fingerprint for key, video in videos.items()}
+    return FeatureStats(spec, rows, lengths, mean.tolist(), variance.tolist(), faults, fingerprints, _doubts(videos))
 
 
 def _shared_spec(videos: Mapping[str, _VideoStats], store: FeatureStore) -> FeatureSpec:

@@ -2,18 +2,21 @@
 
 import hashlib
 import math
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from vidpara.errors import DataError, reason
+from vidpara.errors import DataError, SettingError, reason
 from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike, found_instead, frames_instead_of_videos
-from vidpara.records import Features
-from vidpara.storage.features import from_array, read_features
+from vidpara.records import Features, FeatureSpec
+from vidpara.storage.caching import digest, file_version
+from vidpara.storage.features import from_array, read_features, require_nonzero
 from vidpara.storage.inputs import files_under
 from vidpara.storage.text_files import read_lines
 from vidpara.text.ids import IdIndex, youtube_id
@@ -22,6 +25,9 @@ HDF5_SUFFIXES = {".h5", ".hdf5"}
 SONG_FOLDERS = ["resnet200", "i3d.rgb", "i3d.flow"]
 DENSECAP_STEP = 0.5
 YOUCOOK2_FILE = "0001/resnet_34_feat_mscoco.csv"  # The other numbered folders hold shifted copies, for augmentation.
+
+Stream: TypeAlias = PathLike | Mapping[str, Any]  # A folder, an HDF5 file, or arrays by video id.
+FeatureSource: TypeAlias = Stream | list[Stream]
 
 
 class FeatureStore(ABC):
@@ -34,14 +40,12 @@ class FeatureStore(ABC):
     Attributes:
         step: Seconds between rows, where the files do not say. With None, rows divide the video evenly.
         extractor: The encoder's name, where the files do not say.
-        sources: The video file behind each key, where it is known.
     """
 
     def __init__(self, location: PathLike, files: Mapping[str, Sequence[Path]]) -> None:
         self.location, self._files, self._index = Path(location), files, IdIndex(files)
         self.step: float | None = None
         self.extractor: str | None = None
-        self.sources: dict[str, Path] = {}
 
     @property
     def names(self) -> list[str]:
@@ -53,17 +57,20 @@ class FeatureStore(ABC):
         key = self._index.find(video_id)
         return key if key and all(file.exists() for file in self._files[key]) else None
 
-    def stamp(self, key: str) -> list[object]:
-        """Describe everything that a video's features depend on, for a cache key."""
-        files = [(file.resolve(), (status := file.stat()).st_size, status.st_mtime_ns) for file in self._files[key]]
-        return [key, files, self._step_of(key), self.extractor]
+    def version(self, key: str) -> list[object]:
+        """Describe everything that a video's features depend on, without reading them, for a cache key."""
+        return [key, [file_version(file) for file in self._files[key]], self._step_of(key), self.extractor]
+
+    def fingerprint(self, key: str, features: Features) -> str:
+        """Hash the `features` that were read for a video, whatever the layout that they came in."""
+        return digest(features.rows.shape, hashlib.sha256(features.rows.data).hexdigest())
 
     def read(self, key: str, duration: float | None = None) -> Features:
         """Read one video's features. Rows with no known spacing are spread over `duration` seconds."""
         features = self._read(key, self._step_of(key), duration)
         spec = features.spec
         if self.extractor and spec.extractor not in (None, self.extractor):
-            raise DataError(f"{self._files[key][0]}: {spec}, not from {self.extractor}. Remove extractor=.")
+            raise DataError(f"{self.location / key}: {spec}, not from {self.extractor}. Remove extractor=.")
         step = self.step if self._step_of(key) != self.step else spec.step
         return features._replace(spec=replace(spec, extractor=spec.extractor or self.extractor, step=step))
 
@@ -81,7 +88,7 @@ class ArrayStore(FeatureStore):
         self._arrays = {str(video): array for video, array in arrays.items()}
         super().__init__("features", dict.fromkeys(self._arrays, ()))
 
-    def stamp(self, key: str) -> list[object]:
+    def version(self, key: str) -> list[object]:
         """Describe a video's features by their content, for a cache key."""
         rows = self._rows(key)
         return [key, rows.shape, hashlib.sha256(rows.tobytes()).hexdigest(), self.step, self.extractor]
@@ -181,23 +188,113 @@ class Hdf5Store(FeatureStore):
             raise DataError(f"{file}: {key} cannot be read ({reason(error)}). Download it again.") from None
 
 
+class StreamStore(FeatureStore):
+    """Several stores, such as appearance and motion, whose features `join_streams` joins for each video."""
+
+    def __init__(self, streams: Sequence[FeatureStore]) -> None:
+        super().__init__(" + ".join(str(stream.location) for stream in streams), dict.fromkeys(streams[0].names, ()))
+        self._streams = streams
+        self._keys: dict[str, list[str]] = {}
+
+    def key(self, video_id: str) -> str | None:
+        """Return the first stream's name for a video, or None if any stream lacks it."""
+        keys = [key for stream in self._streams if (key := stream.key(video_id))]
+        if len(keys) < len(self._streams):
+            return None
+        self._keys[keys[0]] = keys
+        return keys[0]
+
+    def version(self, key: str) -> list[object]:
+        """Describe everything that a video's features depend on, in every stream."""
+        return [self.extractor, *(stream.version(own) for stream, own in self._parts(key))]
+
+    def _read(self, key: str, step: float | None, duration: float | None) -> Features:
+        parts = [stream.read(own, duration) for stream, own in self._parts(key)]
+        for part, (stream, own) in zip(parts, self._parts(key), strict=True):
+            require_nonzero(part.rows, stream.location / own)
+        return join_streams(parts, name=key)
+
+    def _parts(self, key: str) -> Iterator[tuple[FeatureStore, str]]:
+        return zip(self._streams, self._keys[key], strict=True)
+
+
+def join_streams(streams: Sequence[Features | PathLike | ArrayLike], *, name: str = "The video") -> Features:
+    """Join one video's feature streams side by side, as ``features=[rgb, flow]`` does for a data set.
+
+    The result has the first stream's rows and times. Each row gets the mean of another stream's rows that are
+    nearer to it than to its neighbours or, if there are none, that stream's nearest row. A stream that
+    records no times is spread evenly over the video.
+
+    Args:
+        streams: Feature files or ``(rows, width)`` arrays, in the order that the model was trained with.
+        name: What messages call the video.
+
+    Returns:
+        Features that any model or pipeline takes in place of a video.
+
+    Examples:
+        >>> join_streams([[[1.0], [2.0]], [[10.0], [20.0], [30.0], [40.0]]]).rows.tolist()
+        [[1.0, 15.0], [2.0, 35.0]]
+    """
+    parts = [_as_features(stream, name) for stream in streams]
+    timed = [part for part in parts if part.spec.step]
+    duration = (timed or parts)[0].duration
+    for part in timed:
+        if abs(part.duration - duration) > max(0.1 * duration, 2 * max(one.spec.step or 0 for one in timed)):
+            raise DataError(
+                f"{name}: its streams last {duration:g} s and {part.duration:g} s. Check that they are of one video."
+            )
+    times, *other_times = (part.times * (1 if part.spec.step else duration / part.duration) for part in parts)
+    columns = [_resample(part.rows, own, times) for part, own in zip(parts[1:], other_times, strict=True)]
+    rows = np.hstack([parts[0].rows, *columns])
+    names = [part.spec.extractor for part in parts]  # Kept in order, so that a model refuses swapped streams.
+    extractor = " + ".join(one or "unknown" for one in names) if any(names) else None
+    return Features(rows, times, duration, FeatureSpec(rows.shape[1], extractor, parts[0].spec.step))
+
+
 def open_store(
-    path: PathLike | Mapping[str, Any],
-    step: float | None = None,
-    extractor: str | None = None,
-    beside: Path | None = None,
+    source: FeatureSource, step: float | None = None, extractor: str | None = None, beside: Path | None = None
 ) -> FeatureStore:
     """Open features in any of the layouts that ``docs/datasets.md`` lists.
 
     Args:
-        path: A folder, an HDF5 file, or ``{id: (rows, width) array}``.
-        step: Seconds between rows, for files that do not record it.
+        source: A folder, an HDF5 file, ``{id: (rows, width) array}``, or a list of these to join.
+        step: Seconds between rows (of the first stream), for files that do not record it.
         extractor: The encoder's name, for files that do not record it.
         beside: Another folder in which to look for densecap's ``*_duration_frame.csv``.
     """
-    store = ArrayStore(path) if isinstance(path, Mapping) else _recognise(Path(path).expanduser(), beside)
+    store: FeatureStore
+    if isinstance(source, Mapping):
+        store = ArrayStore(source)
+    elif isinstance(source, str | os.PathLike):
+        store = _recognise(Path(source).expanduser(), beside)
+    elif not isinstance(source, list | tuple) or not source:
+        raise SettingError(
+            f"features cannot be this {type(source).__name__}. Give a folder, an HDF5 file, "
+            "a dict of arrays by video id, or a list of one or more of these."
+        )
+    elif len(source) == 1:
+        store = open_store(source[0], beside=beside)
+    else:
+        store = StreamStore([open_store(one, None if n else step, beside=beside) for n, one in enumerate(source)])
     store.step, store.extractor = step, extractor
     return store
+
+
+def _as_features(stream: Features | PathLike | ArrayLike, name: str) -> Features:
+    if isinstance(stream, Features):
+        return stream
+    return read_features(stream) if isinstance(stream, str | os.PathLike) else from_array(stream, name)
+
+
+def _resample(rows: NDArray[np.float32], times: NDArray[np.float64], onto: NDArray[np.float64]) -> NDArray[np.float32]:
+    def nearest(among: NDArray[np.float64], of: NDArray[np.float64]) -> NDArray[np.intp]:
+        return np.searchsorted((among[1:] + among[:-1]) / 2, of)
+
+    resampled = rows[nearest(times, onto)]
+    filled, starts, counts = np.unique(nearest(onto, times), return_index=True, return_counts=True)
+    resampled[filled] = np.add.reduceat(rows, starts) / counts[:, None]
+    return resampled
 
 
 def _recognise(path: Path, beside: Path | None) -> FeatureStore:

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from vidpara.storage import hub
 from vidpara.storage.caching import cache_folder, digest
 from vidpara.storage.features import from_array, read_features, write_features
 from vidpara.text.tokens import split_sentences
+
+if TYPE_CHECKING:
+    from vidpara.backbones.image_encoder import FeatureExtractor
 
 ROWS = 24
 MIN_ROWS = 6  # A training video has from this many rows to ROWS, so that short videos are familiar too.
@@ -38,23 +41,21 @@ class TextOnlyDataModule(VideoTextDataModule):
         """Read and return the text of each split."""
         if self.videos or self.features:
             raise SettingError("TextOnlyDataModule makes its own features. Leave out videos= and features=.")
-        self._text = super().read_splits()
-        return self._text
+        return super().read_splits()
 
-    def open_features(self, ids: Sequence[str]) -> FeatureStore:
-        """Embed the sentences, and return a store that makes features from them for each of the `ids`."""
+    def open_features(self, splits: Splits) -> FeatureStore:
+        """Embed the sentences, and return a store that makes features from them for each video of the `splits`."""
         from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
 
         extractor = FeatureExtractor(self.extractor or SIGLIP, self.step or 1.0, Runtime.of_this_rank())
-        examples = {example.id: example for examples in self._text.values() for example in examples}
+        examples = {example.id: example for examples in splits.values() for example in examples}
         sentences = sorted({text for example in examples.values() for text, _, _ in _layout(example)})
-        root = self.cache or cache_folder("sentences")
-        folder = hub.cache_subfolder(root, extractor.fingerprint(), extractor.name, extractor.step)
+        folder = Path(self.cache or cache_folder("sentences"), extractor.fingerprint())
         vectors = dict(zip(sentences, _embed(sentences, extractor, folder), strict=True))
-        trained_on = {text for example in self._text["train"] or examples.values() for text, _, _ in _layout(example)}
+        trained_on = {text for example in splits.get("train") or examples.values() for text, _, _ in _layout(example)}
         self._sentence_vectors = np.stack([vectors[text] for text in sorted(trained_on)])
         spec = FeatureSpec(self._sentence_vectors.shape[1], extractor.name, extractor.step)
-        training = {example.id for example in self._text["train"]}
+        training = {example.id for example in splits.get("train", [])}
         return _SentenceStore(folder, examples, training, vectors, self._sentence_vectors, spec)
 
     @property
@@ -83,9 +84,13 @@ class _SentenceStore(FeatureStore):
         super().__init__(location, dict.fromkeys(examples, ()))
         self.examples, self.vectors, self.others, self.spec = examples, vectors, others, spec
         self.training, self.centre = training, others.mean(0)
+        self._encoder = hub.fingerprint(str(spec.extractor))
 
-    def stamp(self, key: str) -> list[object]:
+    def version(self, key: str) -> list[object]:
         return [self.location, self.examples[key], key in self.training]
+
+    def fingerprint(self, key: str, features: Features) -> str:
+        return digest(self._encoder, self.examples[key])  # The rows are drawn anew each epoch.
 
     def _read(self, key: str, step: float | None, duration: float | None) -> Features:
         texts, starts, ends = zip(*_layout(self.examples[key]), strict=True)
@@ -113,7 +118,7 @@ def _layout(example: Example) -> Sequence[tuple[str, float, float]]:
     return example.events or [(text, i * length, (i + 1) * length) for i, text in enumerate(sentences)]
 
 
-def _embed(sentences: Sequence[str], extractor: Any, folder: Path) -> NDArray[np.float32]:
+def _embed(sentences: Sequence[str], extractor: "FeatureExtractor", folder: Path) -> NDArray[np.float32]:
     parts = []
     for start in track(range(0, len(sentences), SENTENCES_PER_FILE), "Embedding sentences"):
         some = sentences[start : start + SENTENCES_PER_FILE]

@@ -14,13 +14,14 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.optim.lr_scheduler import LambdaLR
 
-from vidpara.errors import ModelError, SettingError, reason, require_choice, warn
+from vidpara.errors import ModelError, SettingError, StorageError, known_options, reason, require_choice, warn
 from vidpara.models.base import VidparaModule
 from vidpara.paths import PathLike
 from vidpara.storage.atomic import locked, remove_leftovers, writing
-from vidpara.storage.checkpoints import read_checkpoint
-from vidpara.training import identity
-from vidpara.training.run_record import RunRecord
+from vidpara.storage.caching import file_fingerprint
+from vidpara.storage.checkpoints import progress_of, read_checkpoint
+from vidpara.storage.weights import WEIGHTS
+from vidpara.training.identity import CHECKPOINT, MODEL, Run, RunRecord, describe_settings
 
 TERMINATED = 128 + signal.SIGTERM  # The status that a shell gives to a process that SIGTERM ended.
 
@@ -41,7 +42,7 @@ class RunFolder(Checkpoint):
         best: The monitored score of the best epoch. It is ``-inf`` until there is one.
         best_scores: All the validation scores of that epoch, by their logged names.
 
-    Example:
+    Examples:
         >>> import lightning as L
         >>> import numpy as np
         >>> from vidpara import MemoryParagraphCaptioner, VideoTextDataModule
@@ -55,14 +56,17 @@ class RunFolder(Checkpoint):
         >>> best = MemoryParagraphCaptioner.from_pretrained(run.model)
     """
 
+    @known_options
     def __init__(self, folder: PathLike, monitor: str | None = None) -> None:
-        self.folder, self.monitor = Path(folder), monitor
-        self.model, self.checkpoint = self.folder / "model", self.folder / "last.ckpt"
+        self.folder, self.monitor = Path(folder).expanduser(), monitor
+        self.model, self.checkpoint = self.folder / MODEL, self.folder / CHECKPOINT
         self.best = -math.inf
         self.best_scores: dict[str, float] = {}
+        self._record = RunRecord(self.folder)
         self._claimed = False
         self._claim_in_setup: ExitStack | None = None
 
+    @known_options
     def fit(
         self,
         trainer: L.Trainer,
@@ -85,14 +89,16 @@ class RunFolder(Checkpoint):
 
         Raises:
             ModelError: If the folder holds a run with another model, data, seed or Trainer settings.
-            StorageError: If another process is training in the folder.
+            StorageError: If another process is training in the folder, or its ``model/`` is not this run's.
             SystemExit: With status 143, after SIGTERM.
         """
         if self not in trainer.callbacks:  # type: ignore[attr-defined]
             trainer.callbacks.append(self)  # type: ignore[attr-defined]
         with self._claim(trainer, model, data, origin, seed, ckpt_path):
-            if start := ckpt_path or (self.checkpoint if self.checkpoint.exists() else None):
-                _check_length(trainer, start)
+            start = ckpt_path
+            if not start and self.checkpoint.exists():
+                start = self.checkpoint
+                _rebuild_as_begun(model, start)
             with supervising(trainer):
                 trainer.fit(model, data, ckpt_path=Path(start) if start else None, weights_only=True)
             # Lightning would load these over any model that a later Trainer is given.
@@ -132,7 +138,8 @@ class RunFolder(Checkpoint):
                 if not math.isclose(old, new, rel_tol=1e-6):
                     change = f"the run's length changed, so its learning rate jumps from {old:.2g} to {new:.2g}."
                     warn(f"{self.folder}: {change} For the result of one run of this length, use another folder.")
-                    RunRecord(self.folder).note(trainer.global_step, change)
+                    notes = self._record.read().get("notes", {})
+                    self._record.update(notes=notes | {f"step {trainer.global_step}": change})
 
     def on_validation_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         """Save the module if this is its best epoch so far."""
@@ -142,16 +149,16 @@ class RunFolder(Checkpoint):
         require_choice("The score to monitor", monitor, list(logged))
         score, sign = float(logged[monitor]), -1 if monitor.rpartition("/")[2] in module.lower_is_better else 1
         if math.isfinite(score) and (self.best == -math.inf or sign * score >= sign * self.best):
+            self._save(trainer, module)  # First, since it refuses weights that are not finite.
             self.best = score
             self.best_scores = {name: float(value) for name, value in logged.items() if name.startswith("val/")}
-            module.save_pretrained(self.model)
 
     def on_train_epoch_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         """Replace ``last.ckpt``, and ``model/`` too while no epoch has been scored."""
         # The first rank's progress bar has already reduced the epoch's metrics. The others must too, before they wait.
         _ = trainer.callback_metrics
         if isinstance(module, VidparaModule) and self.best == -math.inf:
-            module.save_pretrained(self.model)
+            self._save(trainer, module)
         partial = self.folder / ".last.partial"
         with writing(self.checkpoint):
             trainer.save_checkpoint(partial, weights_only=False)
@@ -166,61 +173,75 @@ class RunFolder(Checkpoint):
         """Restore the best epoch's scores from a checkpoint's `state`."""
         self.best, self.best_scores = state["best"], state.get("scores", {})
 
+    def _save(self, trainer: L.Trainer, module: VidparaModule) -> None:
+        """Save the module, and record its weights' hash. In between there is none, in case the process dies."""
+        if trainer.is_global_zero:
+            self._record.update(weights=None)
+        module.save_pretrained(self.model)
+        if trainer.is_global_zero:
+            self._record.update(weights=file_fingerprint(self.model / WEIGHTS))
+
     @contextmanager
     def _claim(
         self,
         trainer: L.Trainer,
         model: VidparaModule,
-        data: Any,
+        data: L.LightningDataModule | None,
         origin: str = "",
         seed: int | None = None,
         ckpt_path: PathLike | None = None,
     ) -> Iterator[None]:
-        """Hold the folder for this run: lock it, refuse it if it holds another run, and record this one."""
+        """Hold the folder for this run: lock it, refuse it if it holds anything else, and record this run."""
+        source, loaded_weights = model._loaded_from or (None, "")
+        # A model that comes from a checkpoint, or from this very run, does not say how the run began.
+        continues = bool(ckpt_path or (source and source.is_relative_to(self.folder.resolve())))
+        if seed is None and not ckpt_path and "PL_GLOBAL_SEED" in os.environ:
+            seed = int(os.environ["PL_GLOBAL_SEED"])
         with locked(self.folder) if trainer.is_global_zero else nullcontext():
-            record, current = RunRecord(self.folder), self._identity(trainer, model, data, origin, seed, ckpt_path)
-            saved: identity.Identity = {}
-            if self.checkpoint.exists():
-                saved = record.read(model, data, origin, read_checkpoint(self.checkpoint))
-            elif self.model.exists():
-                saved = record.read(model, data, origin, None)
-            record.check(saved, current, model)
-            if self.checkpoint.exists() and self._claim_in_setup is None:
-                record.restore_settings(saved, model)
-            else:  # Training starts again, so the record does too.
-                saved = {}
-                current["seed"] = current["seed"] or ({} if ckpt_path else {"seed": None})
+            run = Run(model, data, trainer, None if continues else origin or loaded_weights, seed, self.monitor)
+            self._refuse_other_files()
+            has_model = (self.model / WEIGHTS).exists()
+            found = self._record.differences(run) if self.checkpoint.exists() or has_model else {}
+            found.pop("length", None)
+            if found:
+                raise ModelError(
+                    f"{self.folder}: holds a run whose {' and '.join(found)} differed from this one's "
+                    f"({'; '.join(found.values())}). Choose another output folder, or delete that one to start again."
+                )
+            resumes = self.checkpoint.exists() and self._claim_in_setup is None
+            if start := ckpt_path or (resumes and self.checkpoint):
+                _check_length(trainer, start)
             if trainer.is_global_zero:
                 remove_leftovers(self.folder)
-                record.write(saved, current, model)
+                if resumes or (self.checkpoint.exists() and trainer.ckpt_path):
+                    self._record.resume(run)
+                else:
+                    self._record.begin(run, known_seed=not ckpt_path)
+                if not has_model:
+                    self._record.update(weights="")
             self._claimed = True
             try:
                 yield
             finally:
                 self._claimed = False
 
-    def _identity(
-        self,
-        trainer: L.Trainer,
-        model: VidparaModule,
-        data: Any,
-        origin: str,
-        seed: int | None,
-        ckpt_path: PathLike | None,
-    ) -> identity.Identity:
-        described = {"class": type(model).__name__} | identity.describe_settings(model.hparams)
-        source, loaded_weights = model._loaded_from or (None, "")
-        # A model that comes from a checkpoint, or from this very run, does not say how the run began.
-        if not ckpt_path and not (source and source.is_relative_to(self.folder.resolve())):
-            described[identity.ORIGIN] = identity.hashed(origin or loaded_weights)
-        if seed is None and not ckpt_path and "PL_GLOBAL_SEED" in os.environ:
-            seed = int(os.environ["PL_GLOBAL_SEED"])
-        return {
-            "model": described,
-            "data": identity.describe_data(data, model),
-            "seed": {} if seed is None else {"seed": seed},
-            "trainer": identity.describe_trainer(trainer) | {"monitor": self.monitor},
-        }
+    def _refuse_other_files(self) -> None:
+        """Refuse a ``model/`` or a ``last.ckpt`` that training would replace, and that no run here wrote."""
+        record, weights = self._record.read(), self.model / WEIGHTS
+        if record:
+            is_own = record.get("weights") is None or not weights.exists()
+            others = [] if is_own or record["weights"] == file_fingerprint(weights) else [self.model]
+        elif self.checkpoint.exists():  # An earlier release did not always write a record.
+            others = (
+                [] if self.state_key in read_checkpoint(self.checkpoint).get("callbacks", {}) else [self.checkpoint]
+            )
+        else:
+            others = [self.model] if self.model.is_file() or any(self.model.glob("*")) else []
+        if others:
+            raise StorageError(
+                f"{others[0]}: no run in this folder wrote it, and training would replace it. "
+                "Move it, or choose another output folder."
+            )
 
 
 def _check_length(trainer: L.Trainer, path: PathLike) -> None:
@@ -228,15 +249,23 @@ def _check_length(trainer: L.Trainer, path: PathLike) -> None:
     checkpoint = read_checkpoint(path)
     if "optimizer_states" not in checkpoint:
         raise ModelError(f"{path}: holds weights alone, so training cannot resume from it. Give it as init_from.")
-    done = {
-        "max_epochs": checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["started"],
-        "max_steps": checkpoint["global_step"],
-    }
-    for name, count in done.items():
+    for name, count in progress_of(checkpoint).items():
         if (limit := getattr(trainer, name)) is not None and 0 <= limit < count:
             raise ModelError(
                 f"{path}: this run is already past {name}={limit}. Give {count} or more, or another output folder."
             )
+
+
+def _rebuild_as_begun(model: VidparaModule, checkpoint: Path) -> None:
+    """Give `model` the settings of the same run's checkpoint, since presets and vocabularies change with releases."""
+    begun = describe_settings(read_checkpoint(checkpoint).get("hyper_parameters", {}))
+    if begun == (asked := describe_settings(model.saved_hparams())):
+        return
+    rebuilt = type(model).from_pretrained(checkpoint)
+    if kept := [name for name, value in describe_settings(rebuilt.saved_hparams()).items() if asked.get(name) != value]:
+        warn(f"{checkpoint.parent}: an earlier vidpara began this run, so it resumes with its own {', '.join(kept)}.")
+        rebuilt._given_settings, rebuilt._loaded_from = model._given_settings, model._loaded_from
+        model._become(rebuilt)
 
 
 @contextmanager

@@ -2,59 +2,39 @@
 
 import copy
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
 from vidpara.data import Example, ParagraphDataModule
 from vidpara.errors import DataError, require_choice
 from vidpara.models import VidparaModule
+from vidpara.models.results import paragraph_scores
 from vidpara.pipeline import tuning
 from vidpara.pipeline.fingerprints import fingerprint
-from vidpara.pipeline.processes import ProcessGroup
 from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
-from vidpara.pipeline.stage_training import StageTraining, check_trainer_options
+from vidpara.pipeline.stage_training import ProcessGroup, StageTraining, check_trainer_options
 from vidpara.progress import track
 from vidpara.readers.captions import read_entries
 from vidpara.records import Caption, Segment
-from vidpara.runtime import Runtime
-from vidpara.selection.selection import Selection
-from vidpara.storage.atomic import write_json
+from vidpara.runtime import Runtime, is_main_process
+from vidpara.storage import migrations
+from vidpara.storage.atomic import write_json, write_text
 from vidpara.storage.caching import digest
 from vidpara.storage.submission import entries, submission
-from vidpara.video.source import Video, VideoLike
+
+if TYPE_CHECKING:
+    from vidpara.pipeline.pipeline import Pipeline
 
 VIDEOS_PER_FILE = 100  # The most work that an interruption can lose.
-
-
-class _Pipeline(Protocol):
-    """The part of `Pipeline` that training uses. It also has an attribute for each of the `ROLES`."""
-
-    proposer: Any
-    captioner: Any
-    summarizer: Any
-    visual_scorer: Any
-    describer: Any
-    writer: Any
-    event_sequence: bool
-    visual_weight: float
-    selection: Selection
-    runtime: Runtime
-
-    @property
-    def stages(self) -> dict[str, Any]: ...
-    def open(self, video: VideoLike) -> Video: ...
-    def proposals(self, video: Video) -> list[Segment]: ...
-    def candidates(self, video: Video) -> list[Caption]: ...
-    def rank(self, captions: Sequence[Caption], video: Video) -> list[Caption]: ...
-
+FIRST_STAGES = ("describer", "proposer", "captioner")  # They write the candidates that the others learn from.
 
 # A pipeline whose first stages are trained, the name of a split, and the videos of that split that it describes.
-_Assignment = tuple[_Pipeline, str, list[Example]]
+_Assignment: TypeAlias = tuple["Pipeline", str, list[Example]]
 
 
 class Fitting:
@@ -62,7 +42,7 @@ class Fitting:
 
     def __init__(
         self,
-        pipeline: _Pipeline,
+        pipeline: "Pipeline",
         data: ParagraphDataModule,
         trainer: Mapping[str, Any],
         folder: Path,
@@ -73,7 +53,7 @@ class Fitting:
         for role in keep:
             require_choice("A stage to keep", role, ROLES)
         self.target, self.pipeline = pipeline, copy.copy(pipeline)
-        self.data, self.folder, self.cross_fit = data, folder, cross_fit
+        self.data, self.folder, self.cross_fit = data, folder.expanduser(), cross_fit
         self.seed = data.seed if seed is None else seed
         shared = {name: value for name, value in trainer.items() if name not in ROLES}
         self.options = {role: shared | trainer.get(role, {}) for role in ROLES}
@@ -83,6 +63,7 @@ class Fitting:
             if isinstance(stage, ModelRecipe) or (isinstance(stage, VidparaModule) and role not in keep)
         }
         self._check()
+        self._as_before = True  # So far, every first stage and every candidate was found in an earlier release's run.
         self.group = ProcessGroup.join(shared)
         if self.group.size > 1 and pipeline.runtime.device.type == "cuda":
             self.pipeline.runtime = pipeline.runtime._replace(device=Runtime.of_this_rank().device)
@@ -138,7 +119,7 @@ class Fitting:
             assignments.append((self._first_stages(others), "train", own))
         return assignments
 
-    def _first_stages(self, train: list[Example]) -> _Pipeline:
+    def _first_stages(self, train: list[Example]) -> "Pipeline":
         """Return a pipeline with only the stages that write candidates, trained on these videos."""
         pipeline, data = copy.copy(self.pipeline), self.data.with_splits(train=train)
         for role in ROLES:
@@ -163,12 +144,19 @@ class Fitting:
         else:
             model, origin = copy.deepcopy(stage), stage.fingerprint()
         job = StageTraining(model, data, {"max_epochs": model.default_epochs} | options, origin, self.seed)
-        return job.result(self.group.broadcast(job.folder(self.folder, role)), self.group)
+        adopt = self._as_before or not any(example.candidates for example in data.examples("train"))
+        folder, adopted = self.group.first(lambda: job.folder(self.folder, role, adopt=adopt))
+        self._as_before &= adopted or role not in FIRST_STAGES
+        return job.result(folder, self.group)
 
     def _tune(self, val: list[Example]) -> None:
         pipeline = self.pipeline
-        ranked = self.group.map(lambda e: pipeline.rank(e.candidates, pipeline.open(self.data.video(e))), val, "Tuning")
-        scored = {example.id: captions for example, captions in zip(val, ranked, strict=True)}
+
+        def rank(example: Example) -> tuning.Ranked:
+            captions = pipeline.rank(example.candidates, pipeline.open(self.data.video(example)))
+            return tuning.Ranked(captions, pipeline.embeddings(captions))
+
+        scored = dict(zip([example.id for example in val], self.group.map(rank, val, "Tuning"), strict=True))
         references = {example.id: example.references for example in val}
         both = pipeline.summarizer is not None and pipeline.visual_scorer is not None
         weights = tuning.VISUAL_WEIGHTS if both else [pipeline.visual_weight]
@@ -182,7 +170,7 @@ class Fitting:
                 splits.setdefault(split, []).extend(self._cached(pipeline, split, examples, captions))
         return self.data.with_splits(**splits)
 
-    def _cached(self, pipeline: _Pipeline, split: str, examples: list[Example], captions: bool) -> list[Example]:
+    def _cached(self, pipeline: "Pipeline", split: str, examples: list[Example], captions: bool) -> list[Example]:
         def describe(example: Example) -> Sequence[Caption] | Sequence[Segment]:
             video = pipeline.open(self.data.video(example))
             if pipeline.describer is not None:
@@ -190,13 +178,13 @@ class Fitting:
             return pipeline.candidates(video) if captions else pipeline.proposals(video)
 
         stages = pipeline.stages if captions else {"proposer": pipeline.proposer}
-        if any(getattr(stage, "needs_features", True) for stage in stages.values()):
-            videos = self.data.stamp(examples)
-        else:  # Identify the video files themselves, which extracts nothing.
-            videos = self.data.with_splits(train=examples, val=[]).fingerprint(features=False)
+        features = any(getattr(stage, "needs_features", True) for stage in stages.values())
+        videos = [e.id for e in examples], self.data.with_splits(train=examples, val=[]).fingerprint(features)
         key = digest({role: fingerprint(stage) for role, stage in stages.items()}, videos)
-        # The fingerprint of a user's own object can differ between processes.
-        folder = self.folder / f"{'candidates' if captions else 'proposals'}-{split}-{self.group.broadcast(key)}"
+        prefix = f"{'candidates' if captions else 'proposals'}-{split}"
+        # One rank decides, since the fingerprint of a user's own object can differ between processes.
+        folder, adopted = self.group.first(lambda: self._cache_folder(prefix, key, examples, describe))
+        self._as_before &= adopted
         parts = {
             folder / f"{start // VIDEOS_PER_FILE:05}.json": examples[start : start + VIDEOS_PER_FILE]
             for start in range(0, len(examples), VIDEOS_PER_FILE)
@@ -207,6 +195,45 @@ class Fitting:
         self.group.wait()
         found = {video: entry.captions for path in parts for video, entry in read_entries(path).items()}
         return [e._replace(candidates=tuple(replace(c, index=i) for i, c in enumerate(found[e.id]))) for e in examples]
+
+    def _cache_folder(
+        self, prefix: str, key: str, examples: list[Example], describe: Callable[[Example], Sequence[Caption | Segment]]
+    ) -> tuple[Path, bool]:
+        """Return the folder for the candidates with this `key`, and whether an earlier release named it.
+
+        A hidden file in each folder holds its key. An earlier release's folder lacks one, and gets it if it lists
+        the same videos, and its first few are described now as they were then.
+        """
+        own, folders = self.folder / f"{prefix}-{key}", sorted(self.folder.glob(f"{prefix}-*"))
+        for folder in folders:
+            if (folder / f".{key}.key").exists():
+                return folder, folder != own
+        earlier = [one for one in folders if not any(one.glob(".*.key")) and (one / "00000.json").exists()]
+        ids, sample, found = [example.id for example in examples[:VIDEOS_PER_FILE]], examples[:3], own
+        for folder in earlier if self._as_before else []:
+            if list(old := read_entries(folder / "00000.json")) == ids and migrations.same_candidates(
+                [caption for e in sample for caption in old[e.id].captions],
+                [one for e in sample for one in describe(e)],
+            ):
+                found = folder
+        write_text(found / f".{key}.key", "")
+        return found, found != own
+
+
+def score_pipeline(pipeline: "Pipeline", data: ParagraphDataModule, split: str, predictions: Path) -> dict[str, float]:
+    """Describe a split, divided among the ranks, and write the paragraphs to the file `predictions`.
+
+    Returns:
+        On the first rank, the scores that ``vidpara validate`` or ``vidpara test`` gives. On the others, none.
+    """
+    examples = data.examples(split)
+    outputs = ProcessGroup.current().map(lambda e: entries(pipeline(data.video(e)).captions), examples, "Scoring")
+    if not is_main_process():
+        return {}
+    pairs = list(zip(examples, outputs, strict=True))
+    write_json(predictions, submission({example.id: output for example, output in pairs}))
+    results = {example.id: {"output": output, "references": example.references} for example, output in pairs}
+    return paragraph_scores(results, final=split == "test")
 
 
 def _settings(stage: ModelRecipe | VidparaModule) -> Mapping[str, Any]:

@@ -8,26 +8,68 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import cloudpickle
 import lightning as L
+import torch
 
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import ModelError, SettingError, VidparaError, first_few, warn
+from vidpara.errors import ModelError, VidparaError, require_known
 from vidpara.models import RunFolder, VidparaModule
 from vidpara.models.run_folder import TERMINATED, trainer_settings
-from vidpara.pipeline.processes import ProcessGroup, probe_trainer
+from vidpara.progress import track
 from vidpara.storage.atomic import write_text
 from vidpara.storage.caching import digest
-from vidpara.storage.migrations import SETTINGS_0_1_0, changed_added_settings, released_settings
-from vidpara.training.identity import describe_callbacks, describe_data
+from vidpara.training.identity import DONE, Run, RunRecord, describe_callbacks
 
-# The Trainer settings that change where a stage trains or what is shown, but not what it learns.
-_INCIDENTAL = {"accelerator", "devices", "num_nodes", "strategy", "logger", "callbacks", "enable_progress_bar"}
-_DISPLAY = {"enable_model_summary", "log_every_n_steps", "num_sanity_val_steps", "default_root_dir", "profiler"}
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class ProcessGroup(NamedTuple):
+    """The processes that are running this same script: one, or those that torchrun or SLURM started."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, options: Mapping[str, Any]) -> Self:
+        """Connect to the other processes, if a launcher started any. `options` are Trainer arguments."""
+        trainer = _probe_trainer(options)
+        cluster = getattr(trainer.strategy, "cluster_environment", None)
+        if cluster is None or not cluster.creates_processes_externally:
+            return cls()
+        trainer.strategy.setup_environment()
+        return cls(trainer.global_rank, trainer.world_size)
+
+    @classmethod
+    def current(cls) -> Self:
+        """Return the group that this process has already joined, or else this process alone."""
+        joined = torch.distributed.is_available() and torch.distributed.is_initialized()
+        return cls(torch.distributed.get_rank(), torch.distributed.get_world_size()) if joined else cls()
+
+    def first(self, function: Callable[[], T]) -> T:
+        """Call `function` on the first rank, and return its result on every rank."""
+        values: list[Any] = [function() if self.rank == 0 else None]
+        if self.size > 1:
+            torch.distributed.broadcast_object_list(values)
+        return values[0]
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
+        """Divide `items` among the ranks, and return all the results of `function`, in order, on every rank."""
+        own = [function(item) for item in track(items[self.rank :: self.size], description)]
+        shares = [own] * self.size
+        if self.size > 1:
+            torch.distributed.all_gather_object(shares, own)
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]
+
+    def wait(self) -> None:
+        """Wait until every rank has got here."""
+        if self.size > 1:
+            torch.distributed.barrier()
 
 
 class StageTraining(NamedTuple):
@@ -45,26 +87,41 @@ class StageTraining(NamedTuple):
     origin: str
     seed: int
 
-    def folder(self, parent: Path, role: str) -> Path:
-        """Return the run's folder in `parent`, which is named by a digest of all that decides its weights."""
-        if earlier := self._folder_of_0_1_0(parent, role):
-            return earlier
-        relevant = self.options.keys() - _INCIDENTAL - _DISPLAY - {"plugins"}
-        options = {name: self.options[name] for name in relevant if self.options[name] is not None}
-        options["callbacks"] = describe_callbacks(self._callbacks())
-        data = describe_data(self.data, self.model)
-        key = digest(type(self.model).__name__, dict(self.model.hparams), self.origin, data, options, self.seed)
-        return parent / f"{role}-{key}"
+    def folder(self, parent: Path, role: str, *, adopt: bool = True) -> tuple[Path, bool]:
+        """Find the folder in `parent` that holds this training, or name a new one.
+
+        Args:
+            parent: The pipeline's folder.
+            role: The stage's role, with which the folder's name starts.
+            adopt: Whether a run of an earlier release may be taken for this one.
+
+        Returns:
+            The folder, and whether an earlier release named it.
+        """
+        options = {name: value for name, value in self.options.items() if name not in ("strategy", "profiler")}
+        with trainer_settings():
+            trainer = L.Trainer(
+                **options | {"callbacks": self._callbacks(), "logger": False, "enable_checkpointing": True}
+            )
+        run = Run(self.model, self.data, trainer, self.origin, self.seed)
+        own = parent / f"{role}-{digest(run.identity)}"
+        records = [RunRecord(path) for path in sorted(parent.glob(f"{role}-*")) if RunFolder(path).model.exists()]
+        same = [record for record in records if (adopt or record.is_current) and not record.differences(run)]
+        same = [record for record in same if record.is_current][:1] or same
+        if own.exists() or len(same) != 1:  # Several earlier runs, such as folds, may look alike.
+            return own, False
+        same[0].resume(run)
+        return same[0].folder, True
 
     def result(self, folder: Path, group: ProcessGroup) -> VidparaModule:
         """Return the best model, after training or resuming it in `folder` unless that is done."""
-        if not group.broadcast((folder / "done").exists()):
-            if group.size == 1 and probe_trainer(self.options).world_size > 1:
+        if not group.first((folder / DONE).exists):
+            if group.size == 1 and _probe_trainer(self.options).world_size > 1:
                 self._run_in_child(folder)
             else:
                 self.run(folder)
             if group.rank == 0:
-                write_text(folder / "done", "")
+                write_text(folder / DONE, "")
             group.wait()
         return type(self.model).from_pretrained(RunFolder(folder).model)
 
@@ -83,27 +140,6 @@ class StageTraining(NamedTuple):
         # Early stopping remembers its best score, which must not carry over from one stage to the next.
         return [copy.deepcopy(callback) if describe_callbacks([callback]) else callback for callback in given]
 
-    def _folder_of_0_1_0(self, parent: Path, role: str) -> Path | None:
-        """Find this run under the name that 0.1.0 gave it, unless it asks for something that 0.1.0 lacked."""
-        newer = changed_added_settings(self.model)
-        if (
-            self.seed != self.data.seed
-            or newer.keys() & self.model._given_settings
-            or not any(parent.glob(f"{role}-*"))
-        ):
-            return None
-        if not (self.model.needs_features or type(self.model).__name__ in SETTINGS_0_1_0):
-            return None
-        plain = {name: value for name, value in self.options.items() if isinstance(value, str | int | float)}
-        options = {name: value for name, value in plain.items() if name not in _INCIDENTAL}
-        settings, data = released_settings(self.model), self.data.fingerprint()
-        folder = parent / f"{role}-{digest(type(self.model).__name__, settings, self.origin, data, options)}"
-        if not RunFolder(folder).model.exists():
-            return None
-        if newer and (folder / "done").exists():
-            warn(f"{folder}: an earlier vidpara trained this stage, without {', '.join(newer)}. It is used as it is.")
-        return folder
-
     def _run_in_child(self, folder: Path) -> None:
         """Lightning starts its other ranks by running the whole script again, so give it a script of one job."""
         with tempfile.TemporaryDirectory() as private:  # As multiprocessing would, hand the job over pickled.
@@ -120,8 +156,14 @@ class StageTraining(NamedTuple):
 
 def check_trainer_options(options: Mapping[str, Any]) -> None:
     """Raise a `SettingError` for a name that is neither a Trainer argument nor ``batch_size``."""
-    if unknown := options.keys() - inspect.signature(L.Trainer).parameters.keys() - {"batch_size"}:
-        raise SettingError(f"The Trainer has no setting {first_few(sorted(unknown))}. Check the name.")
+    require_known("The Trainer", options, [*inspect.signature(L.Trainer).parameters, "batch_size"])
+
+
+def _probe_trainer(options: Mapping[str, Any]) -> L.Trainer:
+    """Build a Trainer only to ask it how many processes these options mean."""
+    hardware = {name: options[name] for name in ("accelerator", "devices", "num_nodes", "plugins") if name in options}
+    with trainer_settings():
+        return L.Trainer(**hardware, logger=False)
 
 
 def _run_attached(command: list[str], environment: dict[str, str]) -> int:

@@ -8,9 +8,9 @@ import torch
 
 from vidpara.errors import ModelError, reason
 from vidpara.paths import PathLike
-from vidpara.storage.migrations import SETTINGS_0_1_0
+from vidpara.storage.migrations import unnamed_class
 
-CLASS_KEY = "vidpara_class"  # Checkpoints from 0.1.0 lack it.
+CLASS_KEY = "vidpara_class"
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -36,12 +36,15 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     return checkpoint
 
 
+def progress_of(checkpoint: dict[str, Any]) -> dict[str, int]:
+    """Return how far a checkpoint's run had come, under the names of the Trainer's limits."""
+    epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["started"]
+    return {"max_epochs": epochs, "max_steps": checkpoint["global_step"]}
+
+
 def checkpoint_class(path: PathLike) -> str:
     """Name the class of the module in a checkpoint, as a saved folder's ``config.json`` would."""
     checkpoint = read_checkpoint(path)
-    if isinstance(name := checkpoint.get(CLASS_KEY), str):
+    if isinstance(name := checkpoint.get(CLASS_KEY) or unnamed_class(checkpoint.get("hyper_parameters", {})), str):
         return name
-    for name, settings in SETTINGS_0_1_0.items():
-        if set(settings) == set(checkpoint.get("hyper_parameters", {})):
-            return name
     raise ModelError(f"{path}: the checkpoint does not name its class. Load it with that class's from_pretrained.")

@@ -13,9 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from vidpara.errors import DataError, reason, warn
 from vidpara.paths import PathLike
 from vidpara.records import Features, FeatureSpec
+from vidpara.storage import hub
 from vidpara.storage.atomic import atomic_file
 from vidpara.storage.saved_format import FORMAT_VERSION, check_version
 
+MAX_VALUE = 1e12  # Sums of such values' squares still fit in a float32.
 NORM_TOLERANCE = 1.5  # A factor. Averaging a few unit-length rows shortens them by less than this.
 MIN_SIMILARITY = 0.15  # The cosine of consecutive rows is far above this for real frames, and near 0 for noise.
 MIN_WIDTH = 256  # In fewer dimensions, random rows are often that similar by chance.
@@ -42,7 +44,8 @@ def read_features(path: PathLike, step: float | None = None, duration: float | N
     try:
         saved = json.loads(str(arrays["description"]))
         check_version(saved["format_version"], path)
-        spec = replace(features.spec, extractor=saved["extractor"], step=saved["step"])
+        extractor = saved["extractor"] and hub.without_path(saved["extractor"], Path(path))
+        spec = replace(features.spec, extractor=extractor, step=saved["step"])
         return Features(features.rows, arrays["times"].reshape(len(features.rows)), float(saved["duration"]), spec)
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{path}: its description is damaged ({reason(error)}). Extract it again.") from None
@@ -75,9 +78,14 @@ def from_array(array: ArrayLike, name: str, step: float | None = None, duration:
         if rows.ndim == 4 and 3 in (rows.shape[1], rows.shape[3]):
             raise DataError(f"{name}: {cause}, which looks like frames. Give a video file, or (rows, width) features.")
         raise DataError(f"{name}: {cause}. Give (rows, width) numbers.")
-    rows = np.ascontiguousarray(rows, np.float32)
-    if not np.isfinite(rows).all():
+    extremes = float(rows.min()), float(rows.max())
+    if not np.isfinite(extremes).all():
         raise DataError(f"{name}: the features hold NaN or infinity. Extract them again.")
+    if (largest := max(map(abs, extremes))) > MAX_VALUE:
+        raise DataError(
+            f"{name}: the features reach {largest:.2g}, which overflows a model. Scale them down to about 1."
+        )
+    rows = np.ascontiguousarray(rows, np.float32)
     spacing = step or (duration / len(rows) if duration else 1.0)
     duration = duration or spacing * len(rows)
     times = np.minimum((np.arange(len(rows)) + 0.5) * spacing, duration)
@@ -119,9 +127,10 @@ def require_nonzero(rows: NDArray[np.float32], name: object) -> None:
 def doubt_about(rows: NDArray[np.float32], extractor: str | None) -> str | None:
     """Say why ``(rows, width)`` features do not look like the output of `extractor`, or return None if they do.
 
-    Only a Hugging Face name or a folder is an encoder that vidpara extracts with. Any other name is just a label.
+    Only a Hugging Face name or a folder is an encoder that vidpara extracts with. Any other name is just a label,
+    as is that of joined streams.
     """
-    if not extractor or "/" not in extractor:
+    if not extractor or " + " in extractor or not {"/", "#"} & set(extractor):
         return None
     norms = np.linalg.norm(rows.astype(np.float64), axis=1)
     if not 1 / NORM_TOLERANCE < (norm := float(np.median(norms))) < NORM_TOLERANCE:
