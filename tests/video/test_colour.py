@@ -59,3 +59,20 @@ def test_highlights_stay_apart(transfer, tmp_path):
 def test_a_colour_matrix_that_cannot_be_converted_is_that_videos_error(tmp_path):
     with pytest.raises(VidparaError, match=r"a\.mp4: its YCgCo colours cannot be converted"):
         read_bars(write_bars(tmp_path / "a.mp4", COLOURS / 255, transfer=1, matrix=8))
+
+
+@pytest.mark.parametrize(
+    ("size", "red", "blue"), [((1280, 720), 0.2126, 0.0722), ((720, 1280), 0.2126, 0.0722), ((720, 576), 0.299, 0.114)]
+)
+def test_untagged_video_is_read_as_players_read_it(size, red, blue, tmp_path):
+    colour = np.array([204, 51, 26]) / 255
+    luma = colour @ [red, 1 - red - blue, blue]
+    planes = [16 + 219 * luma, 128 + 112 * (colour[2] - luma) / (1 - blue), 128 + 112 * (colour[0] - luma) / (1 - red)]
+    frame = av.VideoFrame(*size, "yuv420p")
+    for plane, value in zip(frame.planes, planes, strict=True):
+        plane.update(bytes([round(value)]) * plane.buffer_size)
+    with av.open(tmp_path / "a.mp4", "w") as out:
+        stream = out.add_stream("libx264", rate=1, width=size[0], height=size[1])
+        out.mux([*stream.encode(frame), *stream.encode(None)])
+    (image,) = VideoReader(tmp_path / "a.mp4", 64).frames_at([0])
+    assert image[8, 8].tolist() == pytest.approx([204, 51, 26], abs=3)

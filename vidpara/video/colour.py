@@ -8,6 +8,7 @@ from functools import cache
 
 import av
 import numpy as np
+from av.video.reformatter import Colorspace
 from numpy.typing import NDArray
 
 from vidpara.records import Image
@@ -17,6 +18,7 @@ REFERENCE_WHITE = 203.0  # cd/m². The HDR level that matches standard-range whi
 HLG_PEAK = 1000.0  # cd/m². The reference display, for which HLG's system gamma is 1.2.
 KNEE = 0.75  # Light above this fraction of white is compressed, so that highlights keep some detail.
 
+_UNSPECIFIED_MATRIX = 2
 _BT709_PRIMARIES = 1
 _BT2020_TO_BT709 = np.array(  # ITU-R BT.2407.
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
@@ -27,7 +29,11 @@ def to_rgb(frame: av.VideoFrame, width: int, height: int) -> Image:
     """Scale a frame to this size, and return it as ``(height, width, 3)`` standard-range RGB."""
     is_hdr = frame.color_trc in (PQ, HLG)
     image = frame.to_ndarray(
-        width=width, height=height, format="rgb48le" if is_hdr else "rgb24", interpolation="BICUBIC"
+        width=width,
+        height=height,
+        format="rgb48le" if is_hdr else "rgb24",
+        src_colorspace=_assumed_matrix(frame),
+        interpolation="BICUBIC",
     )
     if not is_hdr:
         return image.astype(np.uint8, copy=False)
@@ -35,6 +41,12 @@ def to_rgb(frame: av.VideoFrame, width: int, height: int) -> Image:
     if frame.color_primaries != _BT709_PRIMARIES:
         light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
     return np.rint(255 * _compress_highlights(light) ** (1 / 2.4)).astype(np.uint8)
+
+
+def _assumed_matrix(frame: av.VideoFrame) -> Colorspace | None:
+    """Do as players do with an untagged picture: BT.709 if it is HD. FFmpeg alone takes BT.601 at any size."""
+    is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
+    return Colorspace.ITU709 if frame.colorspace == _UNSPECIFIED_MATRIX and is_hd else None
 
 
 @cache
