@@ -1,27 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.toys.sounds import tone
-from vidpara.backbones.whisper import RATE, TICK, Utterance, Whisper, audible_ticks, complete_part, credible_speech
+from tests.toys.sounds import ToneReader, tone
+from vidpara.backbones.whisper import RATE, Utterance, Whisper, complete_part, credible_speech
 from vidpara.errors import SettingError
 from vidpara.runtime import Runtime
 from vidpara.video.audio import stream_audio
-
-
-class ToneReader(Whisper):
-    """Hears each burst of tone as one word: its length in seconds."""
-
-    def __init__(self):
-        self.windows = 0
-
-    def _language_tokens(self, language):
-        return []
-
-    def _recognize(self, window, language_tokens):
-        self.windows += 1
-        edges = np.flatnonzero(np.diff(audible_ticks(window), prepend=False, append=False)).tolist()
-        spans = zip(edges[::2], edges[1::2], strict=True)
-        return [Utterance(start, end, f"{(end - start) * TICK / RATE:g}", -0.1) for start, end in spans]
 
 
 def test_windows_skip_silence_and_never_cut_an_utterance():
@@ -73,6 +57,7 @@ def whisper():
     return Whisper("openai/whisper-base", Runtime.choose("cpu", "float32"))
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 def test_whisper_hears_speech_at_its_time(real_data, whisper):
     blocks = [np.zeros(40 * RATE, np.float32), *stream_audio(real_data / "speech/rabbit.mp4", 9.5)]
@@ -81,6 +66,7 @@ def test_whisper_hears_speech_at_its_time(real_data, whisper):
     assert 40 <= heard.start < heard.end <= 44.5
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 def test_whisper_writes_nothing_for_music(whisper):
     time = np.arange(RATE // 2) / RATE

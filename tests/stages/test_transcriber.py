@@ -1,13 +1,16 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from av.stream import Disposition
 
 from tests.toys import sounds
-from vidpara import export
+from vidpara import Pipeline, export
+from vidpara.backbones import whisper
 from vidpara.errors import DataError
 from vidpara.records import Caption, Features, FeatureSpec, Paragraph
+from vidpara.stages import transcriber
 from vidpara.stages.transcriber import SpeechTranscriber
 from vidpara.video.source import Video
 
@@ -30,6 +33,7 @@ def video(tmp_path):
 def test_the_order_of_sources(video, tmp_path):
     (tmp_path / "talk [1].part2.srt").write_text(srt("Another video."))
     export.save(Paragraph([Caption("Our own description.", start=0, end=1)]), tmp_path / "talk [1].vtt")
+    export.save(Paragraph([Caption("Our own description.", start=0, end=1)]), tmp_path / "talk [1].fr.srt")
     assert said(video) == ["Inside."]
     for ending, text in [("de.srt", "Deutsch."), ("en-GB.sdh.srt", "English."), ("SRT", "Untagged.")]:
         (tmp_path / f"talk [1].{ending}").write_text(srt(text))
@@ -55,14 +59,64 @@ def test_a_transcript_of_several_videos_is_matched_by_id(tmp_path):
         said(Video(features, "b"))
 
 
-def test_the_fingerprint_follows_the_file_that_would_be_read(video):
-    file, transcriber = video.path.with_suffix(".srt"), SpeechTranscriber()
+def test_the_fingerprint_follows_what_would_be_read_and_needs_no_whisper(video):
+    file, transcriber = video.path.with_suffix(".srt"), SpeechTranscriber("./never-loaded")
     stamps = [transcriber.fingerprint_for(video.path)]
     for text in "One.", "Two.":
         file.write_text(srt(text))
-        stamps += [transcriber.fingerprint_for(video.path), SpeechTranscriber(transcript=file).fingerprint_for("b.mp4")]
-    assert len(set(stamps)) == 5
-    assert transcriber.fingerprint_for(video.path) == stamps[3]
+        stamps.append(transcriber.fingerprint_for(video.path))
+    given = SpeechTranscriber("./never-loaded", transcript=file)
+    assert len(set(stamps)) == 3
+    assert given.fingerprint_for("b.mp4") == stamps[2]
+    assert Pipeline(describer=Silent(), transcriber=given).fingerprint()
+
+
+class Silent:
+    def generate(self, video):
+        return Paragraph([])
+
+
+def test_a_folder_of_transcripts_is_listed_once_and_each_is_read_once(tmp_path, monkeypatch):
+    for name in "abc":
+        (tmp_path / f"{name}.srt").write_text(srt(f"This is {name}."))
+        (tmp_path / f"{name}.txt").write_text("The same, with no times.")
+    calls = []
+    for function in (transcriber.files_under, transcriber.read_entries):
+        spy = partial(lambda real, *args, **kwargs: calls.append(real.__name__) or real(*args, **kwargs), function)
+        monkeypatch.setattr(transcriber, function.__name__, spy)
+    stage = SpeechTranscriber(transcript=tmp_path)
+    assert [stage.transcribe(Video(None, name, duration=6))[0].text for name in "abc"] == [
+        f"This is {n}." for n in "abc"
+    ]
+    assert calls == ["files_under", *["read_entries"] * 3]
+
+
+@pytest.mark.parametrize("hour", ["01", "10"])
+def test_subtitles_on_an_editors_timeline_start_with_the_video(video, hour):
+    video.path.with_suffix(".srt").write_text(f"1\n{hour}:00:00,200 --> {hour}:00:04,000\nCome in.\n")
+    assert SpeechTranscriber().transcribe(video) == [Caption("Come in.", start=0.2, end=4, heard=True)]
+    video.path.with_suffix(".srt").write_text(f"1\n{hour}:20:00,200 --> {hour}:20:04,000\nCome in.\n")
+    with pytest.raises(DataError, match="starts after the end"):
+        said(video)
+
+
+def test_telemetry_is_not_speech_but_numbers_can_be(tmp_path):
+    readings = srt(*(f"ISO 100, GPS (8.{n}, -47.2{n}), H {n}.5m" for n in range(3)))
+    path = sounds.write(tmp_path / "drone.mkv", tracks=[(readings, Disposition.default)])
+    video = Video(None, path.stem, path)
+    path.with_suffix(".srt").write_text(readings)
+    assert said(video) == []
+    with pytest.raises(DataError, match="camera's readings"):
+        said(video, transcript=path.with_suffix(".srt"))
+    counting = ["Take 2 eggs, 1 cup and 3 figs.", "Bake 20, 30 or 40 minutes."]
+    path.with_suffix(".srt").write_text(srt(*counting))
+    assert said(video) == counting
+
+
+def test_the_voice_is_found_on_a_later_track(tmp_path, monkeypatch):
+    monkeypatch.setattr(whisper, "Whisper", lambda name, runtime: sounds.ToneReader(name))
+    path = sounds.write(tmp_path / "a.mkv", [(1, sounds.tone(2))], languages=["und", "und"])
+    assert said(Video(None, "a", path)) == ["2"]
 
 
 def test_a_config_neither_holds_nor_chooses_a_transcript(video, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 from av.stream import Disposition
 
 from tests.toys import sounds
-from vidpara.video.audio import RATE, embedded_subtitles, stream_audio
+from vidpara.video.audio import RATE, embedded_subtitles, soundtracks, stream_audio
 
 
 def loud_spans(blocks):
@@ -43,6 +43,18 @@ def test_the_full_subtitle_track_is_read_on_the_pictures_clock(tmp_path):
     tracks = [(cue.format("EXIT"), Disposition.forced), (cue.format("<i>Grüß</i>\ndich, du."), Disposition.default)]
     (read,) = embedded_subtitles(sounds.write(tmp_path / "a.mkv", clock=10, tracks=tracks))
     assert (read.text.split(), read.start, read.end) == (["Grüß", "dich,", "du."], 1, 2.5)
+
+
+@pytest.mark.parametrize("right", [1, -1, -0.8, 0])
+def test_sound_is_heard_whatever_the_phase_of_its_channels(tmp_path, right):
+    path = sounds.write(tmp_path / "a.mkv", [(1, sounds.tone(2))], right=right)
+    assert loud_spans(stream_audio(path)) == [1, 3]
+
+
+@pytest.mark.parametrize(("language", "order"), [(None, [0, 1, 2]), ("en", [2, 1]), ("de", [0, 1]), ("fr", [0, 1, 2])])
+def test_tracks_in_the_spoken_language_come_first(tmp_path, language, order):
+    path = sounds.write(tmp_path / "a.mkv", [(0, sounds.tone(1))], languages=["ger", "und", "eng"])
+    assert soundtracks(path, language) == order
 
 
 def test_a_video_with_neither(tmp_path):

@@ -30,7 +30,7 @@ def load(auto_class: str, name: str, *, revision: str | None = None, **options: 
         ModelError: If it cannot be found or loaded, or if transformers would fill in missing weights at random.
     """
     source, location = hub.load_arguments(name, revision)
-    with _quiet() as transformers:
+    with quiet() as transformers:
         cls = getattr(transformers, auto_class)
         has_weights = auto_class.startswith("AutoModel") or issubclass(cls, torch.nn.Module)
         if has_weights:
@@ -69,7 +69,7 @@ def _check_vocabulary(name: str, tokenizer: Any) -> None:
 
 def build(auto_class: str, config: dict[str, Any]) -> Any:
     """Build a model with random weights from its configuration, which can name only transformers' own classes."""
-    with _quiet() as transformers:
+    with quiet() as transformers:
         built = transformers.AutoConfig.for_model(**config)
         return getattr(transformers, auto_class).from_config(built, trust_remote_code=False)
 
@@ -88,7 +88,7 @@ def load_frozen(auto_class: str, name: str, runtime: Runtime, device_map: str | 
 
 
 @contextmanager
-def _quiet() -> Iterator[Any]:
+def quiet() -> Iterator[Any]:
     """Import transformers, and silence its progress bars and its warnings about a model's configuration."""
     import transformers
     from transformers.utils import logging

@@ -4,11 +4,12 @@ transformers' own long-form decoding needs the whole recording in memory, and le
 silence and music. This module slides one window over the stream, and keeps only what Whisper is sure that it heard.
 """
 
-import inspect
+import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,12 +32,9 @@ SILENCE = 10 ** (-60 / 20)  # The RMS level of -60 dBFS.
 MAX_NO_SPEECH = 0.6
 MIN_LOG_PROBABILITY = -1.0
 MAX_COMPRESSION = 2.4
-LOOP_TOKENS, LOOP_VARIETY = 40, 8  # Decoding stops when so many tokens in a row take at most so many values.
 
 _SOUND_MARKS = re.compile(r"[\[\]()*♪♫♬]")
 _NOT_SPOKEN = re.compile(r"\[[^\]]*\]?|\([^)]*\)?|\*[^*]*\*?|[♪♫♬]+[^♪♫♬]*[♪♫♬]*")  # Sound labels, and lyrics.
-
-Step = Callable[[list[int]], torch.Tensor]  # Takes further tokens, and returns the logits of the next one.
 
 
 class Utterance(NamedTuple):
@@ -46,6 +44,7 @@ class Utterance(NamedTuple):
     end: int | None
     text: str
     log_probability: float  # The mean over its tokens.
+    evidence: float = math.inf  # How much likelier the sound makes its tokens than silence would, as a log ratio.
 
 
 class Whisper:
@@ -62,16 +61,15 @@ class Whisper:
         self.name, self.runtime = name, runtime
         self.model = loading.load_frozen("AutoModelForSpeechSeq2Seq", name, runtime)
         self.processor = loading.load("AutoProcessor", name)
-        self.settings = self.model.generation_config
-        if getattr(self.settings, "no_timestamps_token_id", None) is None:
+        self.tokens = self.model.generation_config
+        if getattr(self.tokens, "no_timestamps_token_id", None) is None:
             raise ModelError(f"{name}: its generation_config.json names no timestamp tokens. Give another model.")
-        self.max_tokens = self.model.config.max_target_positions
-        self.first_timestamp = self.settings.no_timestamps_token_id + 1
-        self.no_speech_token = self.settings.no_timestamps_token_id - 1
+        self.first_timestamp = self.tokens.no_timestamps_token_id + 1
+        self.no_speech_token = self.tokens.no_timestamps_token_id - 1
         # Whisper labels other sounds, as in "[Music]". The usual settings forbid that, so it writes words instead.
-        suppressed = [token for token in self.settings.suppress_tokens or [] if token < self.settings.eos_token_id]
+        suppressed = [token for token in self.tokens.suppress_tokens or [] if token < self.tokens.eos_token_id]
         self.suppressed = [token for token in suppressed if not self._may_mark_a_sound(token)]
-        self.suppressed += range(self.settings.eos_token_id + 1, self.first_timestamp)
+        self.suppressed += range(self.tokens.eos_token_id + 1, self.first_timestamp)
 
     def transcribe(self, blocks: Iterable[Samples], language: str | None = None) -> Iterator[Caption]:
         """Yield timed segments of speech, which need not be whole sentences.
@@ -95,61 +93,62 @@ class Whisper:
 
     @torch.inference_mode()
     def _recognize(self, window: Samples, language_tokens: list[int]) -> list[Utterance]:
-        step = self._listen(window)
-        prompt = [self.settings.decoder_start_token_id]
-        logits = step(prompt)
-        if logits.softmax(-1)[self.no_speech_token] > MAX_NO_SPEECH:
+        encoded = self._encode(window)
+        prompt = [self.tokens.decoder_start_token_id]
+        first = self._logits(encoded, prompt)[0]
+        if first.softmax(-1)[self.no_speech_token] > MAX_NO_SPEECH:
             return []
+        task = {}
         if language_tokens:
-            prompt += [language_tokens[int(logits[language_tokens].argmax())], self.settings.task_to_id["transcribe"]]
-            logits = step(prompt[1:])
-        return self._split(self._decode_greedily(step, prompt, logits))
+            language = language_tokens[int(first[language_tokens].argmax())]
+            task = {"language": self.processor.tokenizer.convert_ids_to_tokens(language), "task": "transcribe"}
+        with loading.quiet():
+            output = self.model.generate(
+                encoder_outputs=encoded,
+                **task,
+                return_timestamps=True,
+                force_unique_generate_call=True,
+                suppress_tokens=self.suppressed,
+                max_new_tokens=self.model.config.max_target_positions // 2,  # As in Whisper's own decoding.
+            )
+        tokens = output[0].tolist()
+        heard, unheard = (self._log_probabilities(sound, tokens) for sound in (encoded, self._silence))
+        start = next((index for index, token in enumerate(tokens) if token >= self.first_timestamp), len(tokens))
+        return self._split(list(zip(tokens[1:], heard, unheard, strict=True))[start - 1 :])
 
-    def _listen(self, window: Samples) -> Step:
-        """Encode a window, and return a decoder for it."""
-        from transformers import DynamicCache, EncoderDecoderCache
-
+    def _encode(self, window: Samples) -> Any:
         features = self.processor.feature_extractor(window, sampling_rate=RATE, return_tensors="pt").input_features
-        encoded = self.model.get_encoder()(features.to(self.runtime.device, self.runtime.dtype))
-        # The argument's name depends on the version of transformers.
-        keyword = "cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"
-        state = {"encoder_outputs": encoded, keyword: EncoderDecoderCache(DynamicCache(), DynamicCache())}
+        return self.model.get_encoder()(features.to(self.runtime.device, self.runtime.dtype))
 
-        def step(tokens: list[int]) -> torch.Tensor:
-            ids = torch.tensor([tokens], device=self.runtime.device)
-            return self.model(decoder_input_ids=ids, use_cache=True, **state).logits[0, -1].float().cpu()
+    @cached_property
+    def _silence(self) -> Any:
+        return self._encode(np.zeros(RATE, np.float32))
 
-        return step
+    def _logits(self, encoded: Any, tokens: list[int]) -> torch.Tensor:
+        """Return the logits that follow each of the `tokens`, as ``(tokens, vocabulary)``."""
+        ids = torch.tensor([tokens], device=self.runtime.device)
+        return self.model(encoder_outputs=encoded, decoder_input_ids=ids).logits[0].float().cpu()
 
-    def _decode_greedily(self, step: Step, prompt: list[int], logits: torch.Tensor) -> list[tuple[int, float]]:
-        """Return each token with its log-probability, up to the end token or a loop."""
-        from transformers import WhisperTimeStampLogitsProcessor
+    def _log_probabilities(self, encoded: Any, tokens: list[int]) -> list[float]:
+        """Score each token after the first, among those that may be written."""
+        logits = self._logits(encoded, tokens[:-1])
+        logits[:, self.suppressed] = -torch.inf
+        return logits.log_softmax(-1)[range(len(logits)), tokens[1:]].tolist()
 
-        timestamp_rules = WhisperTimeStampLogitsProcessor(self.settings, begin_index=len(prompt))
-        tokens, scores = list(prompt), []
-        while True:
-            logits[self.suppressed] = -torch.inf
-            allowed = timestamp_rules(torch.tensor([tokens]), logits[None])[0].log_softmax(-1)
-            tokens.append(int(allowed.argmax()))
-            scores.append(float(allowed.max()))
-            loops = len(scores) >= LOOP_TOKENS and len(set(tokens[-LOOP_TOKENS:])) <= LOOP_VARIETY
-            if loops or tokens[-1] == self.settings.eos_token_id or len(tokens) >= self.max_tokens:
-                return list(zip(tokens[len(prompt) :], scores, strict=True))
-            logits = step(tokens[-1:])
-
-    def _split(self, written: list[tuple[int, float]]) -> list[Utterance]:
+    def _split(self, written: list[tuple[int, float, float]]) -> list[Utterance]:
         """Cut ``<time> text <time>`` runs into utterances. A last timestamp that opens one gives an empty one."""
         utterances: list[Utterance] = []
         start: int | None = None
-        run: list[tuple[int, float]] = []
+        run: list[tuple[int, float, float]] = []
 
         def close(end: int | None) -> None:
-            text = self._text([token for token, _ in run]).strip()
-            utterances.append(Utterance(start or 0, end, text, sum(score for _, score in run) / max(len(run), 1)))
+            text = self._text([token for token, _, _ in run]).strip()
+            heard, unheard = np.mean([scores for _, *scores in run] or [[0, 0]], axis=0).tolist()
+            utterances.append(Utterance(start or 0, end, text, heard, heard - unheard))
 
-        for token, score in written:
-            if token < self.settings.eos_token_id:
-                run.append((token, score))
+        for token, heard, unheard in written:
+            if token < self.tokens.eos_token_id:
+                run.append((token, heard, unheard))
             elif token >= self.first_timestamp and not run:
                 start = token - self.first_timestamp
             elif token >= self.first_timestamp:
@@ -163,8 +162,8 @@ class Whisper:
         """List the tokens among which the model chooses the language. An English-only model takes none."""
         from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-        is_multilingual = getattr(self.settings, "is_multilingual", False)
-        known: dict[str, int] = self.settings.lang_to_id if is_multilingual else {}
+        is_multilingual = getattr(self.tokens, "is_multilingual", False)
+        known: dict[str, int] = self.tokens.lang_to_id if is_multilingual else {}
         if language is None:
             return list(known.values())
         token = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
