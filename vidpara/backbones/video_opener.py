@@ -89,6 +89,11 @@ class VideoOpener:
                 f"{path}: the model was trained on {self.needed} of unknown origin, so it cannot read a video "
                 "file. Give it such features, or name their image encoder with Pipeline(extractor=...)."
             )
+        if self.extractor_name and " + " in self.extractor_name:
+            raise ModelError(
+                f"{path}: the model learned from several streams ({self.extractor_name}), so it cannot read a video "
+                "file. Extract each, and give it vidpara.data.join_streams of them."
+            )
         from vidpara.video.reader import VideoReader  # Captioning feature files must not need PyAV.
 
         VideoReader(path)  # Refuse a missing or unreadable file now, and not inside some stage.

@@ -413,7 +413,7 @@ class Pipeline(Pretrained):
 
     def _write(self, captions: list[Caption], speech: list[Caption], video: Video) -> list[Caption]:
         limit = self.selection.max_sentences
-        captions = captions[:limit]
+        captions = _thinned(captions, limit)
         if speech and (self.writer is None or getattr(self.writer, "takes_key_speech", False)):
             captions = with_key_speech(captions, speech, limit)
         if self.writer is None or not (captions or speech):
@@ -422,7 +422,7 @@ class Pipeline(Pretrained):
             written = list(self.writer.write(captions, speech))
         except DataError as error:
             raise DataError(f"{video}: {error}") from None
-        return [written[index] for index in spread(len(written), limit)] if limit and written else written
+        return _thinned(written, limit)
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -462,6 +462,11 @@ def _paragraphs(
             raise outcome
         else:
             on_error(outcome)
+
+
+def _thinned(captions: list[Caption], limit: int | None) -> list[Caption]:
+    """Keep at most `limit` captions, from all through the video."""
+    return [captions[index] for index in spread(len(captions), limit)] if limit and captions else captions
 
 
 def _timed(captions: Sequence[Caption], segments: Sequence[Segment]) -> list[Caption]:

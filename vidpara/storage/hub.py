@@ -250,15 +250,3 @@ def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
 def _surroundings(saved: Path | None) -> list[Path]:
     """List the working folder, and those that may be the project of a saved model."""
     return [*(saved.resolve().parents[:-1][:5] if saved else []), Path.cwd()]
-
-
-known_commit = _cached_commit
-
-
-def register(name: str, recorded_commit: str | None = None) -> None:
-    """Superseded by `located`."""
-
-
-def cache_subfolder(root: PathLike, key: str, name: str, step: float) -> Path:
-    """Superseded by ``root / key``."""
-    return Path(root, key)

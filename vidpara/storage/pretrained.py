@@ -195,10 +195,6 @@ class Pretrained:
     def _load_checkpoint(cls, path: Path, overrides: dict[str, Any]) -> Self:
         raise ModelError(f"{path}: a {cls.__name__} has no checkpoints. Give a folder that save_pretrained wrote.")
 
-    @classmethod
-    def _backbones(cls, settings: dict[str, Any]) -> list[str]:
-        return hub.backbones(settings)
-
 
 def _model_card(cls: type, repo_id: str, description: str, folder: Path) -> str:
     package = "vidpara" if hasattr(import_module("vidpara"), cls.__name__) else cls.__module__
