@@ -1,6 +1,6 @@
 """Small layers and functions that several networks share. Masks are true where the data is real."""
 
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +10,31 @@ from torch import Tensor, nn
 M = TypeVar("M", bound=nn.Module)
 
 
-def sinusoids(length: int, like: Tensor, start: int = 0) -> Tensor:
-    """Encode `length` positions from `start` (Vaswani et al. 2017), with the width, dtype and device of `like`."""
-    width = like.shape[-1]
-    rates = 10_000 ** -(torch.arange(0, width, 2, device=like.device, dtype=torch.float32) / width)
-    angles = torch.arange(start, start + length, device=like.device)[:, None] * rates
-    return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :width].to(like.dtype)
+def sinusoids(length: int, like: Tensor, start: int = 0, paired: bool = True) -> Tensor:
+    """Encode `length` positions from `start` (Vaswani et al. 2017), with the width, dtype and device of `like`.
+
+    Each cosine has the rate of the sine before it. Without `paired` it has its own, as in Song et al.'s code.
+    """
+    columns = torch.arange(like.shape[-1], device=like.device)
+    exponents = (columns - columns % 2 if paired else 2 * columns).float() / len(columns)
+    angles = torch.arange(start, start + length, device=like.device)[:, None] * 10_000**-exponents
+    return torch.where(columns % 2 == 0, angles.sin(), angles.cos()).to(like.dtype)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """Apply dropout. On a CPU, PyTorch's own draws a random number for each element, where this draws one for four."""
+    if not (x.is_cpu and 0 < rate < 1):
+        return F.dropout(x, rate)
+    draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64, device="cpu").random_(-(2**63), None).view(torch.int16)
+    kept = draws[: x.numel()].view(x.shape) >= int(rate * 2**16) - 2**15
+    return x * kept.view(torch.uint8).to(x.dtype).div_(1 - rate)
+
+
+class Dropout(nn.Dropout):
+    """`dropout` as a layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(x, self.p) if self.training else x
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:
@@ -56,10 +75,19 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int, dropout: float, out: int | None = None, gelu: bool = False) -> None:
         super().__init__()
         self.expand, self.contract = nn.Linear(width, hidden), nn.Linear(hidden, out or width)
-        self.activation, self.dropout = nn.GELU() if gelu else nn.ReLU(), nn.Dropout(dropout)
+        self.activation, self.dropout = nn.GELU() if gelu else nn.ReLU(), Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.contract(self.dropout(self.activation(self.expand(x))))
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """Compute scaled dot-product attention on ``(batch, heads, length, head)`` tensors."""
+    if not queries.is_cpu:
+        return F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+    with torch.autocast("cpu", enabled=False):  # In bfloat16, the backward pass and single queries are far slower.
+        inputs = at_least_float32(queries), at_least_float32(keys), at_least_float32(values)
+        return F.scaled_dot_product_attention(*inputs, mask, is_causal=causal).to(queries.dtype)
 
 
 class Attention(nn.Module):
@@ -83,7 +111,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, context: tuple[Tensor, Tensor], mask: Tensor | None = None) -> Tensor:
         """Attend from ``(batch, queries, width)``. The mask is ``(batch, queries or 1, length)``."""
         queries = rearrange(self.query(x), "b n (h d) -> b h n d", h=self.heads)
-        mixed = F.scaled_dot_product_attention(queries, *context, None if mask is None else mask[:, None])
+        mixed = attend(queries, *context, None if mask is None else mask[:, None])
         return self.out(rearrange(mixed, "b h n d -> b n (h d)"))
 
 
@@ -96,7 +124,7 @@ class EncoderLayer(nn.Module):
         self.attention = Attention(width, heads)
         self.feedforward_norm = nn.LayerNorm(width, eps=1e-6)
         self.feedforward = FeedForward(width, feedforward, dropout, gelu=gelu)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def attend(self, x: Tensor, mask: Tensor) -> Tensor:
         normed = self.attention_norm(x)
@@ -115,7 +143,7 @@ class AddAndNorm(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
+        self.dropout, self.norm = Dropout(dropout), nn.LayerNorm(width)
 
     def forward(self, x: Tensor, update: Tensor) -> Tensor:
         return self.norm(x + self.dropout(update))
@@ -144,28 +172,41 @@ def each(modules: nn.ModuleList, kind: type[M]) -> list[M]:
 
 
 class KeyValueCache:
-    """Grows by concatenation where gradients are needed, and otherwise fills a buffer of `capacity` words."""
+    """Fills a buffer of `capacity` words. Autograd keeps views of it, so training's memory is linear in the words."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.length = capacity, 0
         self.stored: Tensor | None = None  # (2, batch, heads, words, head)
+        self._tracked: Tensor | None = None  # Its filled part, as autograd knows it.
 
     def extend(self, new: Tensor) -> tuple[Tensor, Tensor]:
         """Add ``(2, batch, heads, words, head)`` keys and values, and return all of each."""
         start, self.length = self.length, self.length + new.shape[3]
-        if torch.is_grad_enabled():
-            self.stored = new if self.stored is None else torch.cat([self.stored, new], 3)
-            keys, values = self.stored
-            return keys, values
         if self.stored is None:
             self.stored = new.new_empty(*new.shape[:3], self.capacity, new.shape[4])
-        self.stored[:, :, :, start : self.length] = new
-        keys, values = self.stored[:, :, :, : self.length]
+        self.stored[:, :, :, start : self.length] = new.detach()
+        filled = self.stored.data[:, :, :, : self.length]  # ``data`` hides the later writes, which are past its end.
+        if torch.is_grad_enabled():
+            filled = self._tracked = _Concatenated.apply(self._tracked, new, filled) if start else new
+        keys, values = filled
         return keys, values
 
     def select(self, rows: Tensor) -> None:
-        """Keep these rows of the batch, in this order."""
+        """Keep these rows of the batch, in this order. It has no backward pass."""
         if self.stored is not None:
             filled = self.stored[:, rows, :, : self.length]
             self.stored = self.stored[:, : len(rows)]
             self.stored[:, :, :, : self.length] = filled
+
+
+class _Concatenated(torch.autograd.Function):
+    """``torch.cat([earlier, new], 3)``, given a tensor that holds the result already."""
+
+    @staticmethod
+    def forward(ctx: Any, earlier: Tensor, new: Tensor, both: Tensor) -> Tensor:
+        ctx.lengths = earlier.shape[3], new.shape[3]
+        return both
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return *gradient.split(ctx.lengths, 3), None

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vidpara.errors import SettingError, require_positive, warn
+from vidpara.errors import SettingError, require_positive
 from vidpara.models.layers import at_least_float32
 from vidpara.runtime import pad_rows
-from vidpara.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from vidpara.text.vocabulary import END, PAD, START, UNKNOWN
 
 _TRANSFORMERS_NAMES = {  # What to do in place of the options of transformers' ``generate``.
     "num_beams": "Use beams",
@@ -40,6 +39,7 @@ class Decoded(NamedTuple):
     attention: Tensor
 
 
+@torch.compiler.disable  # The compiler would trace the loop again for each word.
 def decode(
     stepper: Stepper,
     like: Tensor,
@@ -81,6 +81,7 @@ def decode(
     return Decoded(tokens, attentions)
 
 
+@torch.compiler.disable
 def beam_search(stepper: Stepper, like: Tensor, beams: int, steps: int, block_ngrams: int = 0) -> Decoded:
     """Keep the `beams` likeliest texts of each input, and return the one that is likeliest per word.
 
@@ -144,27 +145,6 @@ def _block_repeats(logits: Tensor, written: Tensor, n: int) -> Tensor:
     return logits.scatter(1, grams[..., -1].masked_fill(~continues, PAD), -math.inf)
 
 
-def fit_limit(lengths: Sequence[int], cap: int) -> int:
-    """Choose a limit that holds 99% of the lengths, up to `cap`: one outlier would slow every batch it is in."""
-    return max(min(int(np.percentile(lengths, 99, method="higher")), cap), 1)
-
-
-def report_limit(name: str, limit: int, lengths: Sequence[int], outcome: str) -> None:
-    """Warn if any `lengths` exceed the `limit` called `name`. `outcome` says what happens to those."""
-    if over := sum(length > limit for length in lengths):
-        warn(f"{over:,} of {len(lengths):,} {outcome} ({name}={limit}; the longest has {max(lengths):,}).")
-
-
-def report_unknown_words(vocabulary: Vocabulary, encoded: Sequence[Sequence[int]]) -> None:
-    """Warn if over 5% of the `encoded` training tokens are outside the `vocabulary`."""
-    share = sum(ids.count(UNKNOWN) for ids in encoded) / sum(map(len, encoded))
-    if share > 0.05:
-        warn(
-            f"{share:.0%} of the training words are not among the model's {len(vocabulary):,}, and cannot be "
-            "learned. Call adapt(data) first, or lower min_count."
-        )
-
-
 def token_tensor(encoded: Sequence[Sequence[int]], device: torch.device) -> Tensor:
     """Pad id lists to ``(texts, words)``."""
     return pad_rows([torch.tensor(ids) for ids in encoded], PAD)[0].to(device)
@@ -193,12 +173,12 @@ class Search:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        """Build one from a caller's `options`, leaving out any that are None. An unknown name gets a suggestion."""
+        """Build one from a caller's `options`, leaving out any that are None. An unknown name is refused."""
         names = [field.name for field in fields(cls)]
         for name in options:
             if name not in names:
-                guess = f"Use {' or '.join(get_close_matches(name, names, 1)) or 'one of ' + ', '.join(names)}"
-                raise SettingError(f"There is no option {name}. {_TRANSFORMERS_NAMES.get(name, guess)}.")
+                advice = f" {_TRANSFORMERS_NAMES[name]}." if name in _TRANSFORMERS_NAMES else ""
+                raise SettingError(f"There is no option {name}.{advice} The options are: {', '.join(names)}.")
         return cls(**{name: value for name, value in options.items() if value is not None})
 
     def __post_init__(self) -> None:

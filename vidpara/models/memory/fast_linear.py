@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vidpara.runtime import speedups_enabled
+from vidpara.runtime import Runtime, speedups_enabled
 
 # PyTorch has no public way to ask whether a module has hooks. These are the tables that `Module.__call__` checks.
 _HOOK_TABLES = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
@@ -42,7 +42,7 @@ def is_supported(weight: Tensor) -> bool:
     """Return whether packing this ``(out, in)`` matrix is possible and worthwhile. It has no backward pass."""
     return (
         weight.is_cpu
-        and weight.dtype == torch.float32
+        and weight.dtype in (torch.float32, Runtime.choose("cpu").dtype)  # bfloat16 only where it is native.
         and weight.numel() >= MIN_ELEMENTS
         and not torch.is_grad_enabled()
         and speedups_enabled()
