@@ -44,7 +44,7 @@ class _Literal(MemoryParagraphCaptioner):
         return self.decoder.logits(literal_hidden(self.decoder, shifted(targets), clips.vectors, clips.mask))
 
     def _start(self, clips: Clips) -> Any:
-        return _LiteralStepper(self.decoder, clips.vectors, clips.mask, self.settings.max_words + 1)
+        return _LiteralStepper(self.decoder, clips.vectors, clips.mask, self.hparams.max_words + 1)
 
 
 class _LiteralStepper(LiteralRun):
@@ -146,7 +146,7 @@ def proposal_captions(device: torch.device, proposals: int = 100) -> Pair:
     settings = ProposalCaptioner.preset("paper", {"architecture": "vtransformer"})
     model = ProposalCaptioner({"width": 3072}, WORDS[:3740], architecture="vtransformer", **settings).to(device).eval()
     model.network.out.bias.data[END] = -1e4
-    random, steps = np.random.default_rng(0), model.settings.max_words + 1
+    random, steps = np.random.default_rng(0), model.hparams.max_words + 1
     video = Video(from_array(random.standard_normal((240, 3072)), "", 0.5))
     segments = sorted(Segment(*sorted(random.uniform(0, 120, 2))) for _ in range(proposals))
     events = model._events(model.stack([video]), [video], [segments])

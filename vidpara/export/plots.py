@@ -1,9 +1,10 @@
 """Plots, with matplotlib."""
 
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidpara.errors import DataError, require_positive
+from vidpara.errors import DataError, known_options, require_positive
 from vidpara.records import Image, Paragraph
 
 if TYPE_CHECKING:
@@ -11,40 +12,70 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from vidpara.data import ParagraphDataModule
+    from vidpara.video.source import Video
 
 _WIDTH = 10.0  # Inches.
 _LINE_HEIGHT = 0.19  # Inches.
 _LINE_LENGTH = 120  # Characters.
 
 
-def plot_attention(paragraph: Paragraph, axes: "Axes | None" = None) -> "Axes":
+@known_options
+def plot_attention(paragraph: Paragraph, axes: "Axes | None" = None, *, frames: int = 8) -> "Axes":
     """Draw where in the video the model attended for each word, as in Figure 3 of Song et al.
+
+    Clips that keyframe selection dropped are hatched. Learned keyframe scores, and frames if the paragraph
+    is of a video file, are drawn above, on the same time axis.
 
     Args:
         paragraph: A paragraph that `MemoryParagraphCaptioner` wrote.
         axes: Where to draw. By default, in a new figure.
+        frames: The number of evenly spaced frames. At 0 the video is not opened.
 
     Returns:
         The axes, with words down the side and seconds along the bottom.
     """
-    from vidpara.spans import edges_between  # It imports NumPy, which --help does not need.
+    import numpy as np  # --help does not need it.
 
+    from vidpara.spans import edges_between
+
+    require_positive(frames=frames or None)
     if paragraph.attention is None:
         raise DataError("This paragraph has no attention to plot. Use one that MemoryParagraphCaptioner wrote.")
-    words, times, weights = paragraph.attention
+    words, times, weights, kept, scores = paragraph.attention
     if axes is None:
         from matplotlib import pyplot
 
-        _, axes = pyplot.subplots(figsize=(6.5, 1.2 + 0.18 * len(words)), layout="constrained")
+        _, axes = pyplot.subplots(figsize=(7.5, 2.5 + 0.18 * len(words)), layout="constrained")
     edges = edges_between(times, paragraph.duration or float(times[-1]))
-    axes.pcolormesh(edges, range(len(words) + 1), weights, cmap="Blues", vmin=0)
+    edges[0] = max(2 * times[0] - edges[1], 0.0)  # Only a part of the video may have been described.
+    dropped = np.broadcast_to(False if kept is None else ~kept, weights.shape)
+    mesh = axes.pcolormesh(edges, range(len(words) + 1), np.ma.array(weights, mask=dropped), cmap="Blues", vmin=0)
+    axes.patch.set(hatch="////", edgecolor="silver")  # It shows through at the dropped clips.
     axes.set_yticks([row + 0.5 for row in range(len(words))], words, fontsize="small", parse_math=False)
     axes.set(xlabel="seconds", ylim=(len(words), 0))
     for caption in paragraph.captions[1:]:
         axes.axvline(caption.start or 0.0, color="grey", linestyle=":")
+    axes.figure.colorbar(mesh, axes.inset_axes((1.02, 0, 0.025, 1)), label="attention")
+
+    box, bottom = axes.get_window_extent(), 1.01  # Panels are placed in fractions of the main axes.
+    if scores is not None:
+        height = 0.5 * axes.figure.dpi / box.height
+        panel = axes.inset_axes((0, bottom, 1, height), xlim=axes.get_xlim(), ylim=(0, 1), xticks=[], yticks=[0, 1])
+        colours = np.where(dropped[0], "silver", "steelblue")
+        panel.bar(edges[:-1], scores, np.diff(edges), align="edge", color=colours)
+        panel.set_ylabel("keyframe\nscore", fontsize="small")
+        bottom += height + 0.01
+    if frames and paragraph.source and Path(paragraph.source).is_file():
+        from vidpara.video.source import Video
+
+        strip = _strip(Video(None, paragraph.video_id, Path(paragraph.source)), edges[0], edges[-1], frames)
+        panel = axes.inset_axes((0, bottom, 1, box.width / box.height * strip.shape[0] / strip.shape[1]))
+        panel.imshow(strip, aspect="auto")
+        panel.set_axis_off()
     return axes
 
 
+@known_options
 def plot_predictions(
     model: Any, data: "ParagraphDataModule", count: int = 4, *, split: str = "val", frames: int = 6
 ) -> "Figure":
@@ -60,7 +91,6 @@ def plot_predictions(
     Returns:
         The figure. A notebook displays it, and ``savefig`` writes it to a file.
     """
-    import numpy as np
     from matplotlib import pyplot
 
     require_positive(count=count, frames=frames)
@@ -70,7 +100,7 @@ def plot_predictions(
         video = data.video(example)
         panels.append(_text_panel(example.id, "dimgrey"))
         if video.path:
-            strip = np.hstack(video.frames((np.arange(frames) + 0.5) * video.duration / frames, max_side=320))
+            strip = _strip(video, 0, video.duration, frames)
             panels.append((min(_WIDTH * strip.shape[0] / strip.shape[1], 2.0), strip, ""))
         panels.append(_text_panel(f"Prediction: {describe(video).text}", "navy"))
         panels += [_text_panel(f"Reference: {text}", "black") for text in example.references]
@@ -87,6 +117,13 @@ def plot_predictions(
         else:
             axes.imshow(content)
     return figure
+
+
+def _strip(video: "Video", start: float, end: float, frames: int) -> Image:
+    """Join evenly spaced frames side by side."""
+    import numpy as np
+
+    return np.hstack(video.frames(start + (np.arange(frames) + 0.5) * (end - start) / frames, max_side=320))
 
 
 def _text_panel(text: str, colour: str) -> tuple[float, str, str]:

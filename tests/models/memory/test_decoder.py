@@ -2,6 +2,8 @@ import pytest
 import torch
 
 from benchmarks.literal_memory import literal_hidden
+from benchmarks.measuring import PeakMemory
+from vidpara.models.layers import dropout
 from vidpara.models.memory.decoder import DecoderRun, MemoryDecoder
 from vidpara.models.memory.encoder import Clips, KeyframeEncoder
 from vidpara.models.memory.fast_linear import reused
@@ -44,6 +46,24 @@ def test_stepping_with_a_cache_and_dropping_rows_changes_nothing(memory):
             torch.testing.assert_close(run.step(tokens[rows, step])[0], expected[rows, step])
 
 
+def test_the_memory_of_training_is_linear_in_the_words():
+    decoder, _, clips, mask = decoder_and_inputs()
+
+    def peak(words):
+        with PeakMemory() as memory:
+            decoder(torch.zeros(3, words, dtype=torch.long), clips, mask)
+        return memory.peak
+
+    assert peak(40) < 4.4 * peak(10)
+
+
+def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = dropout(torch.ones(20_001, 7), 0.2)
+    assert dropped.unique().tolist() == [0, 1.25]
+    assert [dropped.flatten()[start::4].mean() for start in range(4)] == pytest.approx([1] * 4, abs=0.01)
+
+
 def test_equation_12_by_hand():
     state = VideoMemory(2, True, True, 4, 2).initial(torch.ones(1, 6, 2), torch.ones(1, 6, dtype=torch.bool))
     assert state.scale.tolist() == state.exposed.tolist() == [[1, 0.75, 0.5, 0.25, 0, 0]]
@@ -74,6 +94,14 @@ def test_keyframes_are_the_top_share_of_each_video_in_time_order():
     for kept, expected in [(clips.keyframes(0.5), [1, 3, 4, 5, 7]), (clips.evenly(0.5), [0, 2, 4, 5, 7])]:
         assert kept.vectors[kept.mask].flatten().tolist() == expected
     assert clips.keyframes(0.6).mask.sum(1).tolist() == [3, 2]
+
+
+def test_keyframe_scores_have_their_contrast_however_small_the_gates_weights_and_ignore_padding():
+    encoder, x = KeyframeEncoder(8, 2, 2, 8, 0.0, gated=True, contrast=2.0), torch.randn(1, 9, 8)
+    output = encoder.gates[-1][1].contract
+    output.weight.data *= 0.1
+    logits = encoder(x, torch.arange(9)[None] < 6).scores[0, :6].logit()
+    assert [logits.mean().item(), logits.std(correction=0).item()] == pytest.approx([output.bias.item(), 2], abs=0.02)
 
 
 def test_the_last_gate_is_not_cancelled_by_the_norm():

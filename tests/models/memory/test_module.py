@@ -1,13 +1,12 @@
 import copy
 
-import matplotlib.figure
 import numpy as np
 import pytest
 import torch
 
 from tests.toys import films, world
 from tests.toys.modules import MEMORY
-from vidpara import MemoryParagraphCaptioner, Pipeline, VideoTextDataModule, VidparaError, VidparaWarning, export
+from vidpara import MemoryParagraphCaptioner, Pipeline, VideoTextDataModule, VidparaError, VidparaWarning
 from vidpara.metrics import Cider
 from vidpara.models.memory.alignment import ordered_spans
 
@@ -53,12 +52,10 @@ def test_a_paragraph_does_not_depend_on_its_batch(keyframes, beams, data, videos
         np.testing.assert_allclose(alone.attention.weights, together.attention.weights, atol=1e-6)
 
 
-def test_sentences_are_timed_in_order_and_plotted(trained, videos):
+def test_sentences_are_timed_in_order(trained, videos):
     paragraph = trained.generate(videos[0])
     first, second = paragraph.captions
     assert 0 == first.start < first.end == second.start < second.end == videos[0].duration
-    axes = export.plot_attention(paragraph, matplotlib.figure.Figure().subplots())
-    assert [label.get_text() for label in axes.get_yticklabels()] == paragraph.attention.words
 
 
 def test_spans_hold_the_most_attention_in_order():
@@ -73,6 +70,62 @@ def test_the_caption_loss_alone_trains_the_keyframe_gate(data):
     model.log_losses = lambda batch, loss, **parts: loss
     model.training_step(next(iter(data.train_dataloader()))).backward()
     assert all(parameter.grad.abs().max() > 1e-5 for parameter in model.encoder.gates.parameters())
+
+
+@pytest.mark.slow
+def test_learned_keyframes_leave_out_irrelevant_clips(data):
+    random, features, real = np.random.default_rng(0), {}, {}
+    for example in data.splits["train"] + data.splits["test"]:
+        rows = data.video(example).features.rows
+        real[example.id] = random.permutation([True, False] * len(rows))
+        features[example.id] = np.eye(world.WIDTH, dtype=np.float32)[random.integers(4, 8, 2 * len(rows))]
+        features[example.id][real[example.id]] = rows
+    table = [{"video": example.id, "sentence": example.references[0]} for example in data.splits["train"]]
+    spliced = VideoTextDataModule(table, val=0, features=features, batch_size=8)
+    torch.manual_seed(0)
+    model = MemoryParagraphCaptioner.for_data(
+        spliced, **QUICK, keyframes="learned", exposure=False, decay=False, rerank=0
+    )
+    world.trainer(12).fit(model, spliced)
+    kept = [real[e.id][model.generate(features[e.id]).attention.kept].mean() for e in data.splits["test"]]
+    assert np.mean(kept) > 0.7  # A uniform sample gets a half.
+
+
+def test_a_subclass_adds_a_loss_term_and_swaps_the_encoder_with_one_pass(data):
+    class Recurrent(torch.nn.GRU):
+        passes = 0
+
+        def forward(self, x, mask):
+            self.passes += 1
+            return super().forward(x)[0]
+
+    class Mine(MemoryParagraphCaptioner):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.encoder = Recurrent(self.hparams.width, self.hparams.width, batch_first=True)
+
+        def loss_terms(self, step):
+            return super().loss_terms(step) | {"size": step.clips.vectors.square().mean()}
+
+    model, batch, logged = Mine.for_data(data, **QUICK), next(iter(data.test_dataloader())), {}
+    model.log_losses = lambda batch, loss, **terms: logged.update(terms) or loss
+    assert model.training_step(batch) == logged["words"] + logged["size"]
+    assert model.encoder.passes == 1
+    assert model.generate(batch.videos[0], rerank=0).attention.kept is None
+    with pytest.raises(VidparaError, match="scores no keyframes"):
+        Mine.for_data(data, **QUICK, keyframes="learned").generate(batch.videos[0])
+
+
+@pytest.mark.slow
+def test_a_compiled_model_takes_any_length_without_compiling_each(data):
+    model = MemoryParagraphCaptioner.for_data(data, **QUICK, rerank=0)
+    compiled = torch.compile(model, backend="eager")
+    with torch._dynamo.config.patch(recompile_limit=6, fail_on_recompile_limit_hit=True):
+        for words in range(3, 11):
+            clips = model.encode(torch.randn(2, words, world.WIDTH), torch.ones(2, words, dtype=torch.bool))
+            targets = torch.randint(4, 9, (2, words))
+            torch.testing.assert_close(compiled(clips, targets), model(clips, targets))
+        world.trainer(limit_val_batches=0).fit(compiled, data)
 
 
 def test_the_embedding_pretrains_alone_and_then_stays_fixed(data):
@@ -91,6 +144,7 @@ def test_the_embedding_pretrains_alone_and_then_stays_fixed(data):
     torch.testing.assert_close(model.embedding.state_dict(), pretrained)
 
 
+@pytest.mark.slow
 def test_self_critical_training_raises_the_cider_of_samples(trained, data):
     def reward(model):
         examples = data.splits["train"] * 4
@@ -104,10 +158,10 @@ def test_self_critical_training_raises_the_cider_of_samples(trained, data):
 
 def test_for_data_fits_the_limits_and_reports_what_they_cut(data):
     model = MemoryParagraphCaptioner.for_data(data, **MEMORY)
-    assert (model.settings.max_words, model.settings.max_clips) == (13, max(data.feature_stats.rows.values()))
+    assert (model.hparams.max_words, model.hparams.max_clips) == (13, max(data.feature_stats.rows.values()))
     with pytest.warns(VidparaWarning, match="48 of 48 training texts are cut"):
         MemoryParagraphCaptioner.for_data(data, **MEMORY, max_words=5)
-    with pytest.raises(VidparaError, match="no setting depth"):
+    with pytest.raises(VidparaError, match="no option depth"):
         MemoryParagraphCaptioner.for_data(data, depth=3)
 
 
@@ -141,8 +195,7 @@ def test_a_padded_batch_tensor_is_a_list_of_videos(trained, data):
     [
         ({"num_beams": 3}, "no option num_beams. Use beams"),
         ({"no_repeat_ngram_size": 3}, "Use block_ngrams"),
-        ({"temprature": None}, "Use temperature"),
-        ({"top_p": 0.9}, "one of beams, temperature"),
+        ({"temprature": None}, "options are: beams, temperature"),
         ({"beams": 2, "rerank": 4}, "beams or rerank"),
         ({"rerank": -1}, "rerank cannot be -1"),
     ],
@@ -175,10 +228,11 @@ def test_with_no_likelihood_weight_the_references_reach_the_loss_only_through_th
     def loss(weight):
         model = copy.deepcopy(trained).adapt(data, objective="reinforce", likelihood_weight=weight)
         model.trainer, logged = world.trainer(), {}
-        model.trainer.datamodule, model.log_losses = data, lambda batch, **parts: logged.update(parts)
+        model.trainer.datamodule, model.log_losses = data, lambda batch, loss, **terms: logged.update(terms, loss=loss)
         torch.manual_seed(0)
         model.training_step(next(iter(data.test_dataloader())))
         return logged
 
     mixed, alone = loss(0.1), loss(0)
-    torch.testing.assert_close(alone["loss"], mixed["loss"] - 0.1 * mixed["words"])
+    assert alone["words"] == 0 < mixed["words"]
+    torch.testing.assert_close(alone["loss"], mixed["loss"] - mixed["words"])

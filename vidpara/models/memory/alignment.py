@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,28 +13,42 @@ from vidpara.text.vocabulary import Vocabulary
 from vidpara.video.source import Video
 
 
+class Seen(NamedTuple):
+    """The clips of one video that the encoder read: their times, the indices of those kept, and any keyframe scores."""
+
+    times: NDArray[np.float64]
+    kept: NDArray[np.int64]
+    scores: NDArray[np.float32] | None
+
+
 def timed_paragraph(
-    ids: Sequence[int], weights: NDArray[np.float32], times: NDArray[np.float64], vocabulary: Vocabulary, video: Video
+    ids: Sequence[int], weights: NDArray[np.float32], seen: Seen, vocabulary: Vocabulary, video: Video
 ) -> Paragraph:
     """Build a paragraph whose sentences are timed by the decoder's attention.
 
     Args:
         ids: The generated tokens.
-        weights: Their ``(words, clips)`` attention.
-        times: The time of each clip, in seconds.
+        weights: Their ``(words, kept clips)`` attention.
+        seen: The clips.
         vocabulary: The vocabulary of `ids`.
         video: The video that they describe.
     """
     weights = weights / weights.sum(1, keepdims=True).clip(1e-12)
     sentences = vocabulary.sentences(ids)
     attended = np.array([weights[sentence].mean(0) for sentence in sentences])
-    spans = pairwise(ordered_spans(attended, edges_between(times, video.duration))) if sentences else []
+    spans = pairwise(ordered_spans(attended, edges_between(seen.times[seen.kept], video.duration))) if sentences else []
     captions = [
         Caption(Caption(vocabulary.decode(ids[i] for i in sentence)).sentence, start=start, end=end, index=index)
         for index, (sentence, (start, end)) in enumerate(zip(sentences, spans, strict=True))
     ]
     positions = [position for sentence in sentences for position in sentence]
-    attention = Attention([vocabulary[ids[i]] for i in positions], times, weights[positions])
+    kept, everywhere = (
+        np.isin(range(len(seen.times)), seen.kept),
+        np.zeros((len(positions), len(seen.times)), np.float32),
+    )
+    everywhere[:, kept] = weights[positions]
+    words = [vocabulary[ids[i]] for i in positions]
+    attention = Attention(words, seen.times, everywhere, None if kept.all() else kept, seen.scores)
     return Paragraph(
         captions, list(captions), video_id=video.id, duration=video.duration, source=video.path, attention=attention
     )

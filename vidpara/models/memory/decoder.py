@@ -7,7 +7,18 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from vidpara.models.layers import Attention, FeedForward, KeyValueCache, at_least_float32, each, sinusoids, xavier
+from vidpara.models.layers import (
+    Attention,
+    Dropout,
+    FeedForward,
+    KeyValueCache,
+    at_least_float32,
+    attend,
+    dropout,
+    each,
+    sinusoids,
+    xavier,
+)
 from vidpara.models.memory.fast_linear import can_bypass, reused, reused_linear
 from vidpara.models.memory.video_memory import MemoryState, MemoryUpdate, VideoMemory
 
@@ -15,10 +26,10 @@ from vidpara.models.memory.video_memory import MemoryState, MemoryUpdate, VideoM
 class DecoderLayer(nn.Module):
     """The parameters of one pre-norm decoder layer. The computation is in `LayerRun`."""
 
-    def __init__(self, width: int, heads: int, feedforward: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, feedforward: int, dropout: float, bias: bool = False) -> None:
         super().__init__()
         self.self_norm, self.video_norm, self.feedforward_norm = (nn.LayerNorm(width) for _ in range(3))
-        self.self_projection = nn.Linear(width, 3 * width, bias=False)
+        self.self_projection = nn.Linear(width, 3 * width, bias=bias)
         self.self_out = nn.Linear(width, width)
         self.video_attention = Attention(width, heads)
         self.feedforward = FeedForward(width, feedforward, dropout)
@@ -26,7 +37,10 @@ class DecoderLayer(nn.Module):
 
 
 class MemoryDecoder(nn.Module):
-    """Predicts each next word. With no `memory` it is the paper's vanilla decoder."""
+    """Predicts each next word. With no `memory` it is the paper's vanilla decoder.
+
+    With `original` it has the position table of the authors' code, and their biases in self-attention and the output.
+    """
 
     def __init__(
         self,
@@ -37,15 +51,18 @@ class MemoryDecoder(nn.Module):
         feedforward: int,
         dropout: float,
         memory: VideoMemory | None,
+        original: bool = False,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary_size, width)
-        self.dropout = nn.Dropout(dropout)
-        self.layers = nn.ModuleList(DecoderLayer(width, heads, feedforward, dropout) for _ in range(layers))
+        self.dropout = Dropout(dropout)
+        self.layers = nn.ModuleList(DecoderLayer(width, heads, feedforward, dropout, original) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
+        self.output_bias = nn.Parameter(torch.zeros(vocabulary_size)) if original else None
         xavier(self)
-        self.memory = memory
+        self.memory, self.original = memory, original
 
+    @torch.compiler.disable  # The compiler would trace the loop again for each word and each length.
     def forward(self, tokens: Tensor, clips: Tensor, mask: Tensor) -> Tensor:
         """Read ``(batch, words)`` tokens against ``(batch, clips, width)``. Return the hidden states."""
         run = DecoderRun(self, clips, mask, tokens.shape[1])
@@ -58,7 +75,7 @@ class MemoryDecoder(nn.Module):
         return self.dropout(self.embedding(tokens) * math.sqrt(self.embedding.embedding_dim) + positions)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.embedding.weight)
+        return F.linear(hidden, self.embedding.weight, self.output_bias)
 
 
 class LayerRun:
@@ -82,7 +99,8 @@ class LayerRun:
         layer, (batch, words, _) = self.layer, x.shape
         projected = self.project(layer.self_norm(x)).view(batch, words, 3, layer.heads, -1).permute(2, 0, 3, 1, 4)
         queries, new = projected.split([1, 2])
-        mixed = F.scaled_dot_product_attention(queries.squeeze(0), *self.cache.extend(new), is_causal=words > 1)
+        new = at_least_float32(new) if new.is_cpu else new  # `attend` would otherwise cast all the words at each step.
+        mixed = attend(queries.squeeze(0), *self.cache.extend(new), causal=words > 1)
         x = x + self._drop(self.self_out(mixed.transpose(1, 2).flatten(2)))
         queries = rearrange(self.query(layer.video_norm(x)), "b t (h d) -> (b h) t d", h=layer.heads)
         return x, self.match(queries).view(batch, layer.heads, words, -1)
@@ -97,7 +115,7 @@ class LayerRun:
         return x + self._drop(self.contract(expanded)), attention
 
     def _drop(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.layer.dropout) if self.layer.training else x
+        return dropout(x, self.layer.dropout) if self.layer.training else x
 
 
 class DecoderRun:
@@ -105,11 +123,11 @@ class DecoderRun:
 
     def __init__(self, decoder: MemoryDecoder, clips: Tensor, mask: Tensor, capacity: int) -> None:
         self.decoder, self.clips, self.length = decoder, clips, 0
-        self.positions = sinusoids(capacity, decoder.norm.bias)
+        self.positions = sinusoids(capacity, decoder.norm.bias, paired=not decoder.original)
         self.padding = at_least_float32(clips.new_zeros(mask.shape)).masked_fill(~mask, -math.inf)[:, None, None]
         self.layers = [LayerRun(layer, clips, capacity) for layer in each(decoder.layers, DecoderLayer)]
         reusable = not torch.is_grad_enabled() and can_bypass(decoder.embedding)
-        self.logits = reused(decoder.embedding.weight) if reusable else decoder.logits
+        self.logits = reused(decoder.embedding.weight, decoder.output_bias) if reusable else decoder.logits
         self.state = decoder.memory and decoder.memory.initial(clips, mask)
         self.update = decoder.memory and MemoryUpdate(decoder.memory, clips)
 

@@ -1,9 +1,4 @@
-"""The keyframe-aware video encoder of Song et al. (Eq. 1 and 4-6), its input layer, and the joint embedding.
-
-In an image-text model, frame embeddings and sentence embeddings occupy separate regions (the
-modality gap). Which sentences are nearest to a row does carry across that gap. So each row is
-replaced by a mean of its nearest anchor sentences, weighted by their rank alone.
-"""
+"""The keyframe-aware video encoder of Song et al. (Eq. 1 and 4-6), its input layer, and the joint embedding."""
 
 from typing import NamedTuple, Self
 
@@ -13,13 +8,26 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from vidpara.models.layers import EncoderLayer, FeedForward, at_least_float32, each, masked_mean, sinusoids, xavier
+from vidpara.models.layers import (
+    Dropout,
+    EncoderLayer,
+    FeedForward,
+    at_least_float32,
+    each,
+    masked_mean,
+    sinusoids,
+    xavier,
+)
 
 NEIGHBOURS = 16
 
 
 class AnchorInput(nn.Module):
     """Projects the weighted mean of each row's nearest anchors.
+
+    In an image-text model, frame embeddings and sentence embeddings occupy separate regions (the
+    modality gap). Which sentences are nearest to a row does carry across that gap. So each row is
+    replaced by a mean of its nearest anchor sentences, weighted by their rank alone.
 
     Args:
         in_width: The size of the embeddings.
@@ -71,6 +79,12 @@ class Clips(NamedTuple):
     positions: Tensor
     scores: Tensor
 
+    @classmethod
+    def of(cls, vectors: Tensor, mask: Tensor, scores: Tensor | None = None) -> Self:
+        """Wrap an encoder's output, before any selection."""
+        positions = torch.arange(mask.shape[1], device=mask.device).expand_as(mask)
+        return cls(vectors, mask, positions, vectors.new_ones(mask.shape) if scores is None else scores)
+
     def take(self, rows: Tensor) -> Self:
         """Select, or repeat, videos by their index in the batch."""
         return type(self)(*(tensor[rows] for tensor in self))
@@ -98,11 +112,29 @@ class Clips(NamedTuple):
 
 
 class KeyframeEncoder(nn.Module):
-    """Transformer layers that each scale a clip by its informativeness, if `gated`."""
+    """Transformer layers that each scale a clip by its informativeness, if `gated`.
 
-    def __init__(self, width: int, heads: int, layers: int, feedforward: int, dropout: float, gated: bool) -> None:
+    Left to itself the last gate becomes a constant, which meets Eq. 8 and, as the embeddings have unit length, Eq. 7.
+    So within each video its logits are centred on its bias, and scaled to the deviation `contrast`. The losses
+    then decide which clips get the high scores, and not whether any do.
+
+    With `original` it has the position table of the authors' code.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        layers: int,
+        feedforward: int,
+        dropout: float,
+        gated: bool,
+        contrast: float = 0.0,
+        original: bool = False,
+    ) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.contrast, self.original = contrast, original
+        self.dropout = Dropout(dropout)
         self.layers = nn.ModuleList(EncoderLayer(width, heads, feedforward, dropout) for _ in range(layers))
         self.gates = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), FeedForward(width, width // 4, dropout, out=1))
@@ -113,15 +145,24 @@ class KeyframeEncoder(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Clips:
         """Encode ``(batch, clips, width)`` under a ``(batch, clips)`` mask."""
-        x = self.dropout(x + sinusoids(x.shape[1], x))
+        x = self.dropout(x + sinusoids(x.shape[1], x, paired=not self.original))
         scores = torch.ones_like(x[..., :1])
         for index, layer in enumerate(each(self.layers, EncoderLayer)):
             attended = layer.attend(x * scores, mask)  # Eq. 6 of the layer before, and Eq. 4
             if self.gates:
-                scores = self.gates[index](attended).sigmoid()  # Eq. 5
+                logits = self.gates[index](attended)
+                if self.contrast and layer is self.layers[-1]:
+                    bias = self.gates[index].get_parameter("1.contract.bias")
+                    logits = self.contrast * _standardized(logits, mask) + bias
+                scores = logits.sigmoid().to(x.dtype)  # Eq. 5
             x = layer.transform(attended)
-        positions = torch.arange(x.shape[1], device=x.device).expand_as(mask)
-        return Clips(self.norm(x) * scores, mask, positions, scores[..., 0])  # After the norm, which would cancel it.
+        return Clips.of(self.norm(x) * scores, mask, scores[..., 0])  # After the norm, which would cancel it.
+
+
+def _standardized(values: Tensor, mask: Tensor) -> Tensor:
+    """Give each video's real ``(batch, clips, 1)`` values a mean of 0 and a deviation of 1."""
+    centred = at_least_float32(values) - masked_mean(at_least_float32(values), mask)[:, None]
+    return centred * (masked_mean(centred.square(), mask)[:, None] + 1e-6).rsqrt()
 
 
 class SequenceEmbedder(nn.Module):

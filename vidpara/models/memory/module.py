@@ -1,35 +1,61 @@
 """Song, Chen and Jin, "Towards Diverse Paragraph Captioning for Untrimmed Videos" (CVPR 2021)."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, overload
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Self, overload
 
 import lightning as L
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vidpara.data import Batch, ParagraphDataModule, TextOnlyDataModule
+from vidpara.data import Batch, Example, ParagraphDataModule, TextOnlyDataModule
 from vidpara.errors import ModelError, SettingError, require_choice, require_positive
-from vidpara.models.base import inference, is_many
+from vidpara.models.base import inference, is_many, without_dropout
 from vidpara.models.captioning import CaptioningModule
 from vidpara.models.layers import Standardize
-from vidpara.models.memory.alignment import timed_paragraph
+from vidpara.models.losses import self_critical_loss, token_loss
+from vidpara.models.memory.alignment import Seen, timed_paragraph
 from vidpara.models.memory.cuda_graphs import GraphedDecoder
 from vidpara.models.memory.decoder import DecoderRun, MemoryDecoder
 from vidpara.models.memory.encoder import AnchorInput, Clips, JointEmbedding, KeyframeEncoder
-from vidpara.models.memory.losses import OBJECTIVES, Inputs, embed, retrieval_scores
+from vidpara.models.memory.losses import reconstruction_loss, retrieval_scores, sparsity_loss, triplet_loss
+from vidpara.models.memory.original import read_original
 from vidpara.models.memory.reranking import Reranker, draw_samples
 from vidpara.models.memory.video_memory import VideoMemory
 from vidpara.models.optimization import AveragedWeights, warmup_then
 from vidpara.models.search import Decoded, Search, decode, shifted, token_tensor, unbatched, unpadded
+from vidpara.paths import PathLike
 from vidpara.progress import track
 from vidpara.records import Paragraph
 from vidpara.runtime import pad_rows
 from vidpara.spans import spread
+from vidpara.text.vocabulary import END, PAD
 from vidpara.video.source import Video, VideoLike
 
 GRAPH_DEVICES = {"cuda"}
 MAX_ANCHORS = 2048
+POLICY_WEIGHT = 2.0  # As in the authors' code.
+
+
+class ForwardPass(NamedTuple):
+    """A training batch and what the network made of it: the input of `MemoryParagraphCaptioner.loss_terms`.
+
+    Attributes:
+        examples: The videos' ids and text.
+        features: ``(batch, clips, feature width)``, within the clip limit.
+        mask: ``(batch, clips)``, true at real rows of `features`.
+        targets: ``(batch, words)``, the token ids of the paragraphs to learn, padded with PAD.
+        clips: The encoder's output.
+        logits: ``(batch, words, vocabulary)``, the decoder's prediction of each target.
+    """
+
+    examples: list[Example]
+    features: Tensor
+    mask: Tensor
+    targets: Tensor
+    clips: Clips
+    logits: Tensor
 
 
 class MemoryParagraphCaptioner(CaptioningModule):
@@ -37,6 +63,9 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     Build one with `for_data`, or load one with `from_pretrained` and call `adapt` to fine-tune it.
     Both take any of the arguments below, and set `features`, `vocabulary` and the limits from the data.
+
+    A subclass adds to the loss in `loss_terms`. It may replace ``self.encoder`` by any module that maps
+    ``(batch, clips, width)`` vectors and their ``(batch, clips)`` mask to vectors of the same shape, or to `Clips`.
 
     Args:
         features: The `FeatureSpec` of its input, as a dict.
@@ -80,12 +109,18 @@ class MemoryParagraphCaptioner(CaptioningModule):
         frozen: Names of parts that do not train, such as ``"encoder"``.
         rerank: Above 0, draw this many samples and keep the one with the highest predicted CIDEr, in place of
             beam search. The reranker that predicts it is fitted to the training videos, and is saved with
-            the model. It holds their paragraphs, so whoever has the saved model can read them.
+            the model. It holds none of their text.
         average_weights: Validate and save an exponential moving average of the weights.
         likelihood_weight: The weight of the word loss during ``"reinforce"``. At 0 the loss is Eq. 23 alone.
         count_unseen_ngrams: Whether k of Eq. 24 also counts the n-grams that never occur in training.
         renormalize_history: Whether Eq. 10's weights are rescaled to sum to 1 during the first `history` words.
         relevance_width: Above 0, ``f_vis`` (Eq. 15) has a hidden layer of this size. At 0 it is linear.
+        keyframe_contrast: The standard deviation given to each video's keyframe logits, so that the scores cannot
+            settle on a constant. At 0 they are Eq. 5 as written.
+        max_generated: Above 0, it stops writing after this many tokens and, as the authors' code does, keeps a sentence
+            that this cuts short. At 0 the limit is `max_words`, and such a sentence is dropped. `adapt` resets it.
+        original: Whether to compute as the authors' code does, where that differs in small ways from the
+            paper. `from_original` sets it.
 
     Examples:
         >>> model = MemoryParagraphCaptioner({"width": 16}, ["a", "dog", "runs", "."], width=32, max_words=8)
@@ -164,13 +199,17 @@ class MemoryParagraphCaptioner(CaptioningModule):
         count_unseen_ngrams: bool = False,
         renormalize_history: bool = True,
         relevance_width: int = 0,
+        keyframe_contrast: float = 2.0,
+        max_generated: int = 0,
+        original: bool = False,
     ) -> None:
         super().__init__(vocabulary)
         self.save_hyperparameters(logger=False)
         require_choice("keyframes", keyframes, ["learned", "uniform", "all"])
-        require_choice("objective", objective, OBJECTIVES)
+        require_choice("objective", objective, ["embedding", "likelihood", "reinforce"])
         require_positive(max_clips=max_clips, max_words=max_words, start_window=start_window, history=history)
         require_positive(heads=heads, rerank=rerank or None, relevance_width=relevance_width or None)
+        require_positive(keyframe_contrast=keyframe_contrast or None, max_generated=max_generated or None)
         if not 0 < keyframe_ratio <= 1:
             raise SettingError(f"keyframe_ratio cannot be {keyframe_ratio}. Give a fraction above 0 and at most 1.")
         if width % heads:
@@ -183,47 +222,53 @@ class MemoryParagraphCaptioner(CaptioningModule):
         if anchors:  # Fine-tuning starts from what the anchors alone give.
             nn.init.zeros_(self.project.weight)
             nn.init.zeros_(self.project.bias)
-        self.encoder = KeyframeEncoder(width, heads, encoder_layers, feedforward, dropout, gated)
+        self.encoder: nn.Module = KeyframeEncoder(
+            width, heads, encoder_layers, feedforward, dropout, gated, keyframe_contrast, original
+        )
         memory = None
         if exposure or decay:
-            memory = VideoMemory(width, exposure, decay, start_window, history, renormalize_history, relevance_width)
-        self.decoder = MemoryDecoder(words, width, heads, decoder_layers, feedforward, dropout, memory)
+            memory = VideoMemory(
+                width, exposure, decay, start_window, history, renormalize_history, relevance_width, original
+            )
+        self.decoder = MemoryDecoder(words, width, heads, decoder_layers, feedforward, dropout, memory, original)
         reconstructs = gated and reconstruction_weight > 0
         self.embedding = JointEmbedding(features["width"], words, embedding_width) if reconstructs else None
         self.register_buffer("embedding_pretrained", torch.tensor(False))
         self.reranker = Reranker()
         self._graphed: GraphedDecoder | None = None
-        self._objective = OBJECTIVES[objective]
-        self.monitor = self._objective.monitor
+        self.monitor = "val/recall" if objective == "embedding" else "val/cider"
         if objective == "embedding" and not reconstructs:
             raise SettingError(
                 "There is no joint embedding to train. Set keyframes='learned' and a reconstruction_weight above 0."
             )
 
+    @classmethod
+    def from_original(cls, checkpoint: PathLike, vocabulary: PathLike, heads: int = 8, **hparams: Any) -> Self:
+        """Load a model that the authors' own code trained, to score, save or fine-tune like any other.
+
+        Args:
+            checkpoint: An ``epoch.N.th`` of their main model. Their keyframe variant is refused.
+            vocabulary: The ``int2word.json`` of its data set.
+            heads: The number of attention heads, which the file does not record. The released models have 8.
+            **hparams: Other constructor arguments, such as ``beams``.
+
+        Returns:
+            The model, on the CPU and in eval mode.
+        """
+        cls.check_hparams(hparams)
+        found, weights = read_original(Path(checkpoint).expanduser(), Path(vocabulary).expanduser())
+        model = cls._build(found | hparams | {"heads": heads})
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:160]
+            raise ModelError(f"{checkpoint}: it does not fit the model ({cause}). Check the keywords.") from None
+        return model.eval()
+
     @overload
-    def generate(
-        self,
-        videos: list[Any],
-        *,
-        beams: int | None = ...,
-        temperature: float | None = ...,
-        block_ngrams: int | None = ...,
-        rerank: int | None = ...,
-        seed: int | None = ...,
-        batch_size: int = ...,
-    ) -> list[Paragraph]: ...
+    def generate(self, videos: list[Any], **options: Any) -> list[Paragraph]: ...
     @overload
-    def generate(
-        self,
-        videos: VideoLike,
-        *,
-        beams: int | None = ...,
-        temperature: float | None = ...,
-        block_ngrams: int | None = ...,
-        rerank: int | None = ...,
-        seed: int | None = ...,
-        batch_size: int = ...,
-    ) -> Paragraph: ...
+    def generate(self, videos: VideoLike, **options: Any) -> Paragraph: ...
     def generate(
         self,
         videos: Any,
@@ -248,7 +293,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
                 the highest predicted CIDEr. Giving `beams` or `temperature` without it turns reranking off.
             seed: Makes sampling repeatable. Reranking is always repeatable.
             batch_size: How many videos to decode at once.
-            **unknown: Any other keyword raises a `SettingError` that suggests the right name.
+            **unknown: Any other keyword raises a `SettingError` that lists the real ones.
 
         Returns:
             A `Paragraph` with timed sentences, or a list of them for a list or a batch.
@@ -269,8 +314,8 @@ class MemoryParagraphCaptioner(CaptioningModule):
     def search(self, **options: Any) -> Search:
         """Combine the `options` of `generate` with the model's own settings, and return the resulting `Search`."""
         given = {name: value for name, value in options.items() if value is not None}
-        if not (given.keys() & {"beams", "temperature", "rerank"} or self.settings.text_only):
-            given["rerank"] = self.settings.rerank  # A text-only model has no reranker until it is adapted.
+        if not (given.keys() & {"beams", "temperature", "rerank"} or self.hparams.text_only):
+            given["rerank"] = self.hparams.rerank  # A text-only model has no reranker until it is adapted.
         if given.get("rerank"):
             given.setdefault("beams", 1)
         return super().search(**options | given)
@@ -286,12 +331,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         Returns:
             The encoded clips, with their mask, positions and keyframe scores.
         """
-        rows = 0 if self.settings.text_only else self.project(self.feature_dropout(self.standardize(features)))
-        clips = self.encoder(rows + self.anchor_input(features) if self.anchor_input else rows, mask)
-        keyframes, ratio = self.settings.keyframes, self.settings.keyframe_ratio
-        if keyframes == "uniform":
-            return clips.evenly(ratio)
-        return clips.keyframes(ratio) if select and keyframes == "learned" else clips
+        return self._select(self._encode(features, mask), keyframes=select)
 
     def forward(self, clips: Clips, targets: Tensor) -> Tensor:
         """Run the decoder with teacher forcing.
@@ -309,43 +349,84 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     # Training.
 
-    def training_step(self, batch: Batch, index: int = 0) -> Tensor:
-        """Log and return the objective's loss on `batch`, whose position in the epoch is `index`."""
-        return self.log_losses(batch, **self._objective.losses(self, self._inputs(batch)))
+    @torch.compiler.disable  # A batch holds text, so the compiler would trace each one anew. `forward` is compiled.
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """Log the terms of the objective's loss on `batch`, number `batch_idx` of the epoch, and return their sum."""
+        if self.hparams.objective == "embedding":
+            self.embedding_pretrained.fill_(True)
+            return self.log_losses(batch, self._triplet_loss(batch.examples, *self._inputs(batch)))
+        if self.hparams.objective == "reinforce":
+            step, policy = self._self_critical_pass(batch)
+            terms = {"policy": POLICY_WEIGHT * policy} | self.loss_terms(step)
+        else:
+            terms = self.loss_terms(self._forward_pass(batch))
+        return self.log_losses(batch, torch.stack(list(terms.values())).sum(), **terms)
+
+    def loss_terms(self, step: ForwardPass) -> dict[str, Tensor]:
+        """Compute the weighted terms of Eq. 25. Override this to add a term, with no second pass of the network.
+
+        Args:
+            step: The batch, its encoded clips and the decoder's logits.
+
+        Returns:
+            Scalars by name. The loss is their sum, with the policy's loss under ``"reinforce"``, and each is
+            logged as ``train/NAME``.
+        """
+        hparams, scores = self.hparams, step.clips.scores
+        terms = {"words": token_loss(step.logits, step.targets, hparams.label_smoothing, hparams.unlikelihood)}
+        if hparams.objective == "reinforce":
+            return {"words": hparams.likelihood_weight * terms["words"]}
+        if hparams.keyframes == "learned":
+            terms["sparsity"] = hparams.sparsity_weight * sparsity_loss(scores, step.mask, hparams.keyframe_ratio)
+        if self.embedding is not None:
+            whole, embed = self.standardize(step.features), self.embedding.video.fixed
+            distance = reconstruction_loss(embed(whole * scores[..., None], step.mask), embed(whole, step.mask))
+            terms["reconstruction"] = hparams.reconstruction_weight * distance
+            if self.embedding.words.weight.requires_grad:
+                terms["triplet"] = self._triplet_loss(step.examples, step.features, step.mask, step.targets)
+        return terms
 
     def validation_loss(self, batch: Batch) -> Tensor:
         """Return the cross-entropy a token on `batch`, or the triplet loss under the ``"embedding"`` objective."""
-        return self._objective.validation_loss(self, self._inputs(batch))
+        if self.hparams.objective == "embedding":
+            return self._triplet_loss(batch.examples, *self._inputs(batch))
+        step = self._forward_pass(batch)
+        return token_loss(step.logits, step.targets)
 
-    def predict_step(self, batch: Batch, index: int = 0) -> list[Any]:
+    @torch.compiler.disable
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> list[Any]:
         """Return a `Paragraph` for each video of `batch`, or its two embeddings under the ``"embedding"`` objective."""
-        if self.settings.objective == "embedding":
-            return torch.stack(embed(self, self._inputs(batch)), 1).tolist()
+        if self.hparams.objective == "embedding":
+            return torch.stack(self._embed(*self._inputs(batch)), 1).tolist()
         return self._describe(batch.videos, self.search())
 
     def scores(self, results: dict[str, Any], final: bool) -> dict[str, float]:
         """Score `results` as `VidparaModule.scores` does, or by retrieval under the ``"embedding"`` objective."""
-        if self.settings.objective == "embedding":
+        if self.hparams.objective == "embedding":
             return retrieval_scores(*torch.tensor([result["output"] for result in results.values()]).unbind(1))
         return super().scores(results, final)
 
     def configure_optimizers(self) -> Any:
         """Return AdamW with the transformer's usual betas, and the learning-rate schedule."""
-        settings = self.settings
-        schedule = warmup_then(settings.schedule, settings.warmup_steps, self.total_steps)
-        groups = self.decaying_matrices(settings.weight_decay)
+        hparams = self.hparams
+        schedule = warmup_then(hparams.schedule, hparams.warmup_steps, self.total_steps)
+        groups = self.decaying_matrices(hparams.weight_decay)
         return self.adam(
-            settings.learning_rate, schedule, groups, betas=(0.9, 0.98), eps=1e-9, decoupled_weight_decay=True
+            hparams.learning_rate, schedule, groups, betas=(0.9, 0.98), eps=1e-9, decoupled_weight_decay=True
         )
 
     def configure_callbacks(self) -> list[L.Callback]:
         """Return the weight-averaging callback, if `average_weights` is on."""
-        return [AveragedWeights(0.9999)] if self.settings.average_weights else []
+        return [AveragedWeights(0.9999)] if self.hparams.average_weights else []
 
     def idle_parts(self) -> list[nn.Module]:
         """List the parts that the objective does not train."""
-        unused = [self.project] if self.settings.text_only else []
-        return [*self._objective.idle_parts(self), *unused]
+        unused: list[nn.Module] = [self.project] if self.hparams.text_only else []
+        if self.hparams.objective == "embedding":
+            return [part for part in self.children() if part is not self.embedding]
+        if self.embedding is not None and (self.embedding_pretrained or self.hparams.objective == "reinforce"):
+            unused.append(self.embedding)
+        return unused
 
     # Fitting the model to a data set.
 
@@ -355,16 +436,16 @@ class MemoryParagraphCaptioner(CaptioningModule):
         return [list(example.references) for example in data.examples("train")]
 
     @classmethod
-    def clip_counts(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> list[int]:
-        """Count the feature rows of each training video of `data`. No `settings` affect that."""
+    def clip_counts(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> list[int]:
+        """Count the feature rows of each training video of `data`. No `hparams` affect that."""
         return list(data.feature_stats.rows.values())
 
     @classmethod
-    def settings_from(cls, data: ParagraphDataModule, settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the vocabulary, limits and text-only arguments for `data`, given the other `settings`."""
-        found = super().settings_from(data, settings) | {"text_only": isinstance(data, TextOnlyDataModule)}
+    def settings_from(cls, data: ParagraphDataModule, hparams: dict[str, Any]) -> dict[str, Any]:
+        """Return the vocabulary, limits and text-only arguments for `data`, given the other `hparams`."""
+        found = super().settings_from(data, hparams) | {"text_only": isinstance(data, TextOnlyDataModule)}
         if isinstance(data, TextOnlyDataModule):
-            found["anchors"] = settings["anchors"] or min(MAX_ANCHORS, len(data.sentence_vectors))
+            found["anchors"] = hparams["anchors"] or min(MAX_ANCHORS, len(data.sentence_vectors))
         return found
 
     def calibrate(self, data: ParagraphDataModule) -> None:
@@ -372,7 +453,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         super().calibrate(data)
         if self.anchor_input and isinstance(data, TextOnlyDataModule):
             self.anchor_input.calibrate(torch.from_numpy(data.sentence_vectors))
-        if self.settings.rerank and not self.settings.text_only:
+        if self.hparams.rerank and not self.hparams.text_only:
             examples = data.examples("train")
             features = (data.video(example).features.rows for example in track(examples, "Fitting the reranker"))
             references = [
@@ -383,31 +464,84 @@ class MemoryParagraphCaptioner(CaptioningModule):
 
     def fine_tuning_settings(self, same_features: bool) -> dict[str, Any]:
         """Return the settings that `adapt` changes. The anchors are kept only with the `same_features`."""
-        anchors = self.settings.anchors if same_features else 0
-        return {"objective": "likelihood", "schedule": "cosine", "warmup_steps": 200, "anchors": anchors}
+        anchors = self.hparams.anchors if same_features else 0
+        return {
+            "objective": "likelihood",
+            "schedule": "cosine",
+            "warmup_steps": 200,
+            "max_generated": 0,
+            "anchors": anchors,
+        }
 
     def stale_parts(self, same_features: bool) -> tuple[str, ...]:
         """Name the parts that `adapt` starts afresh. Without the `same_features`, that is all that reads them."""
         if not same_features:
             return "reranker", "standardize", "project", "anchor_input", "embedding.video", "embedding_pretrained"
         # A text-only model's statistics are those of sentences, not of frames.
-        return ("reranker", "standardize") if self.settings.text_only else ("reranker",)
+        return ("reranker", "standardize") if self.hparams.text_only else ("reranker",)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_graphed": None}
 
-    # From a batch to the network's inputs.
+    # The passes of a training step.
 
-    def _inputs(self, batch: Batch) -> Inputs:
+    def _forward_pass(self, batch: Batch) -> ForwardPass:
+        features, mask, targets = self._inputs(batch)
+        clips = self.encode(features, mask)
+        return ForwardPass(batch.examples, features, mask, targets, clips, self(clips, targets))
+
+    def _self_critical_pass(self, batch: Batch) -> tuple[ForwardPass, Tensor]:
+        """Return the pass over the references, and the loss of Eq. 23 on one sampled paragraph for each video."""
+        (features, mask, targets), size = self._inputs(batch), len(batch.examples)
+        with without_dropout(self):  # The policy that is updated must be the one that was sampled.
+            clips = self.encode(features, mask)
+            # Each pair of passes runs as one batch: a step's cost is mostly that of reading the weights.
+            twice = clips.take(torch.arange(size, device=self.device).repeat(2))
+            with torch.no_grad():
+                temperatures = torch.tensor([1.0, 0.0], device=self.device).repeat_interleave(size)
+                drawn, greedy = self._decode(twice, temperatures).tokens.split(size)
+            both = token_tensor(unpadded(drawn) + unpadded(targets), self.device)
+            (samples, targets), (sample_logits, logits) = both.split(size), self(twice, both).split(size)
+        references = [list(map(self.vocabulary.encode, example.references)) for example in batch.examples]
+        policy = self_critical_loss(
+            sample_logits, samples, greedy, references, self.rewards(), self.hparams.diversity_weight
+        )
+        return ForwardPass(batch.examples, features, mask, targets, clips, logits), policy
+
+    def _encode(self, features: Tensor, mask: Tensor) -> Clips:
+        rows = 0 if self.hparams.text_only else self.project(self.feature_dropout(self.standardize(features)))
+        encoded = self.encoder(rows + self.anchor_input(features) if self.anchor_input else rows, mask)
+        if isinstance(encoded, Clips):
+            return encoded
+        if self.hparams.keyframes == "learned":
+            raise SettingError("This encoder scores no keyframes. Return Clips from it, or set keyframes='all'.")
+        return Clips.of(encoded, mask)
+
+    def _select(self, clips: Clips, keyframes: bool) -> Clips:
+        if self.hparams.keyframes == "uniform":
+            return clips.evenly(self.hparams.keyframe_ratio)
+        learned = keyframes and self.hparams.keyframes == "learned"
+        return clips.keyframes(self.hparams.keyframe_ratio) if learned else clips
+
+    def _embed(self, features: Tensor, mask: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.embedding is not None
+        return self.embedding(self.feature_dropout(self.standardize(features)), mask, targets, targets != PAD)
+
+    def _triplet_loss(self, examples: Sequence[Example], features: Tensor, mask: Tensor, targets: Tensor) -> Tensor:
+        same_video = torch.tensor([[a.id == b.id for a in examples] for b in examples], device=self.device)
+        return triplet_loss(*self._embed(features, mask, targets), same_video)
+
+    def _inputs(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the features, their mask, and the token ids of each example's first paragraph."""
         features, mask, _ = self._within_limit(batch.features.to(self.standardize.mean.dtype), batch.videos)
-        encoded = [self.vocabulary.encode(example.references[0], self.settings.max_words) for example in batch.examples]
-        return Inputs(features, mask, token_tensor(encoded, self.device), batch.examples)
+        encoded = [self.vocabulary.encode(example.references[0], self.hparams.max_words) for example in batch.examples]
+        return features, mask, token_tensor(encoded, self.device)
 
     def _within_limit(self, features: Tensor, videos: Sequence[Video]) -> tuple[Tensor, Tensor, Tensor]:
         """Sample long videos evenly. Return the features, their mask, and the indices of the rows kept."""
-        kept = [torch.from_numpy(spread(len(video.features.rows), self.settings.max_clips)) for video in videos]
+        kept = [torch.from_numpy(spread(len(video.features.rows), self.hparams.max_clips)) for video in videos]
         rows, mask = (tensor.to(self.device) for tensor in pad_rows(kept))
-        if features.shape[1] > self.settings.max_clips:
+        if features.shape[1] > self.hparams.max_clips:
             features = features.take_along_dim(rows[..., None], 1)
         return features, mask, rows
 
@@ -416,45 +550,58 @@ class MemoryParagraphCaptioner(CaptioningModule):
     @inference
     def _describe(self, videos: Sequence[Video], search: Search) -> list[Paragraph]:
         features, mask, rows = self._within_limit(self.stack(videos), videos)
-        clips = self.encode(features, mask, select=True)
+        encoded = self._encode(features, mask)
+        clips = self._select(encoded, keyframes=True)
         tokens, attention = self._rerank(clips, videos, search) if search.rerank else self._search(clips, search)
-        seen, real = rows.gather(1, clips.positions).cpu(), clips.mask.cpu()
+        attention, rows, positions, scores = (x.cpu() for x in (attention, rows, clips.positions, encoded.scores))
+        lengths, counts = mask.sum(1).tolist(), clips.mask.sum(1).tolist()
         paragraphs = []
         for index, (video, ids) in enumerate(zip(videos, unpadded(tokens), strict=True)):
-            times = video.features.times[seen[index, real[index]].numpy()]
-            weights = attention[index].float().cpu()[:, real[index]].numpy()
-            paragraphs.append(timed_paragraph(ids, weights, times, self.vocabulary, video))
+            if self.hparams.max_generated and END not in ids:
+                ids.append(END)
+            length, count = lengths[index], counts[index]
+            seen = Seen(
+                video.features.times[rows[index, :length].numpy()],
+                positions[index, :count].numpy(),
+                scores[index, :length].float().numpy() if self.hparams.keyframes == "learned" else None,
+            )
+            weights = attention[index, :, :count].float().numpy()
+            paragraphs.append(timed_paragraph(ids, weights, seen, self.vocabulary, video))
         return paragraphs
+
+    @property
+    def _steps(self) -> int:
+        return self.hparams.max_generated or self.hparams.max_words + 1  # One more for END.
 
     def _search(self, clips: Clips, search: Search) -> Decoded:
         if search.beams == 1 and search.seed is None:
             return self._decode(clips, search.temperatures(clips.mask), search.block_ngrams)
         everything = torch.arange(len(clips.mask), device=self.device)
-        return search(lambda rows: self._start(clips.take(rows)), everything, self.settings.max_words + 1)
+        return search(lambda rows: self._start(clips.take(rows)), everything, self._steps)
 
     def _rerank(self, clips: Clips, videos: Sequence[Video], search: Search) -> Decoded:
         if not self.reranker.fitted:
             raise ModelError("This model has no reranker. Fit one with adapt(data, rerank=64), or set rerank=0.")
-        everything, steps = torch.arange(len(videos), device=self.device), self.settings.max_words + 1
+        everything, steps = torch.arange(len(videos), device=self.device), self._steps
         drawn = draw_samples(lambda rows: self._start(clips.take(rows)), everything, steps, search)
         chosen = []
         for video, (tokens, attention) in zip(videos, drawn, strict=True):
             texts = [self.vocabulary.content(self.vocabulary.finished(ids)) for ids in unpadded(tokens)]
-            best = int(self.reranker(video.features.rows, texts).argmax())
+            best = self.reranker.choose(video.features.rows, texts)
             chosen.append((tokens[best], attention[best].clone()))
         return Decoded(*(pad_rows(column)[0] for column in zip(*chosen, strict=True)))
 
     def _decode(self, clips: Clips, temperatures: Tensor | None, block_ngrams: int = 0) -> Decoded:
-        steps = self.settings.max_words + 1
+        steps = self._steps
         if graphed := self._graphs():
             return graphed.decode(clips.vectors, clips.mask, steps, temperatures, block_ngrams)
         return decode(self._start(clips), clips.mask, steps, temperatures, block_ngrams)
 
     def _start(self, clips: Clips) -> DecoderRun:
-        return DecoderRun(self.decoder, clips.vectors, clips.mask, self.settings.max_words + 1)
+        return DecoderRun(self.decoder, clips.vectors, clips.mask, self._steps)
 
     def _graphs(self) -> GraphedDecoder | None:
-        if not (self.settings.cuda_graphs and self.device.type in GRAPH_DEVICES):
+        if not (self.hparams.cuda_graphs and self.device.type in GRAPH_DEVICES):
             return None
         self._graphed = self._graphed or GraphedDecoder(self.decoder)
         return self._graphed

@@ -1,8 +1,10 @@
 """Choosing among a captioner's own samples by the CIDEr that each can be expected to score on the video."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,132 +13,53 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vidpara.models.search import Decoded, Search, Stepper, decode
-from vidpara.text.cider import LENGTH_SIGMA, ORDERS
+from vidpara.storage.migrations import pop_reranker_texts
+from vidpara.text.cider import LENGTH_SIGMA
+from vidpara.text.tokens import ngrams
+from vidpara.text.vocabulary import PAD
 
-_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)  # N-grams are compared by a 64-bit polynomial hash.
-RIDGE = 1.5  # λ, for inputs of unit length.
-MAX_RANK = 256  # Principal components kept, so that the size grows only linearly with the training set.
+ORDERS = (1, 2)  # Longer n-grams could be chained back into the training sentences.
+MIN_VIDEOS = 3  # An n-gram that fewer videos share is not kept.
+MAX_NGRAMS = 4096
+MAX_UNKNOWN = 0.5  # The share of the greedy text's weight that may lie on other words.
+RANK = 256  # The number of principal components of the pooled features.
+RIDGE = 1.0  # λ, for inputs of unit length.
 TEMPERATURE = 0.4
-MAX_ROWS = 1024  # Texts decoded at once, which bounds the memory.
+MAX_ROWS, MAX_CPU_ROWS = 1024, 256  # Texts decoded at once. More would leave a CPU waiting for memory.
 
 Ids = Sequence[int]
-
-
-class _Counts(NamedTuple):
-    """One row for each distinct n-gram of each text, sorted by hash and then by text."""
-
-    hashes: NDArray[np.uint64]
-    texts: NDArray[np.int64]
-    orders: NDArray[np.int64]
-    counts: NDArray[np.int64]
-
-
-class CiderIndex:
-    """Gives the scores that `CiderScorer` would give for each video in turn, visiting only shared n-grams.
-
-    Args:
-        corpus: Each video's references, as token ids. Document frequencies are counted over it too.
-    """
-
-    def __init__(self, corpus: Sequence[Sequence[Sequence[int]]]) -> None:
-        references = [text for texts in corpus for text in texts]
-        self._sizes = np.array([len(texts) for texts in corpus])
-        self._lengths = _bigram_counts(references)
-        self._postings = postings = _count_ngrams(references)
-        self._hashes, starts = np.unique(postings.hashes, return_index=True)
-        self._bounds = np.append(starts, len(postings.hashes))
-        videos = np.repeat(np.arange(len(corpus)), self._sizes)[postings.texts]
-        self._idf = np.log(len(corpus) / np.add.reduceat(_is_new(postings.hashes, videos).astype(int), starts))
-        weights = postings.counts * np.repeat(self._idf, np.diff(self._bounds))
-        self._weights = weights / _norms(postings, weights)
-
-    def __call__(self, texts: Sequence[Sequence[int]]) -> NDArray[np.float64]:
-        """Return the ``(texts, videos)`` scores, each from 0 to 10."""
-        ours, theirs = _count_ngrams(texts), self._postings
-        if not len(self._hashes):  # Every reference is empty.
-            return np.zeros((len(texts), len(self._sizes)))
-        places = np.searchsorted(self._hashes, ours.hashes).clip(max=len(self._hashes) - 1)
-        known = self._hashes[places] == ours.hashes
-        idf = np.where(known, self._idf[places], np.log(len(self._sizes)))
-        scales = idf / _norms(ours, ours.counts * idf)
-
-        # Pair each of our rows with every posting of the same n-gram.
-        matches = np.diff(self._bounds)[places] * known
-        rows = np.repeat(np.arange(len(places)), matches)
-        postings = np.arange(len(rows)) + np.repeat(self._bounds[places] - matches.cumsum() + matches, matches)
-        clipped = np.minimum(ours.counts[rows], theirs.counts[postings]) * scales[rows] * self._weights[postings]
-
-        shape = len(texts), len(self._lengths)
-        pairs = ours.texts[rows] * shape[1] + theirs.texts[postings]
-        similarity = np.bincount(pairs, clipped, shape[0] * shape[1]).reshape(shape) / len(ORDERS)
-        penalty = np.exp(-((_bigram_counts(texts)[:, None] - self._lengths) ** 2) / (2 * LENGTH_SIGMA**2))
-        return 10 * np.add.reduceat(similarity * penalty, self._sizes.cumsum() - self._sizes, axis=1) / self._sizes
-
-
-def _count_ngrams(texts: Sequence[Sequence[int]]) -> _Counts:
-    tokens = np.array([token + 1 for text in texts for token in text], dtype=np.uint64)
-    owners = np.repeat(np.arange(len(texts)), [len(text) for text in texts])
-    columns, rolling = [], np.zeros(len(tokens) + 1, dtype=np.uint64)
-    for order in range(len(ORDERS)):
-        rolling = rolling[:-1] * _HASH_BASE + tokens[order:]
-        inside = owners[: len(rolling)] == owners[order:]
-        columns.append((rolling[inside], owners[order:][inside], np.full(inside.sum(), order)))
-    hashes, owners, orders = map(np.concatenate, zip(*columns, strict=True))
-    ranking = np.lexsort((owners, hashes))
-    starts = np.flatnonzero(_is_new(hashes[ranking], owners[ranking]))
-    rows = ranking[starts]
-    return _Counts(hashes[rows], owners[rows], orders[rows], np.diff(starts, append=len(ranking)))
-
-
-def _is_new(hashes: NDArray[np.uint64], owners: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Mark the first row of each run of equal (hash, owner) pairs."""
-    first = np.ones(len(hashes), dtype=bool)
-    first[1:] = (hashes[1:] != hashes[:-1]) | (owners[1:] != owners[:-1])
-    return first
-
-
-def _norms(table: _Counts, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give each row the norm of the TF-IDF vector that it is part of: one vector a text and n-gram order."""
-    vectors = table.texts * len(ORDERS) + table.orders
-    return np.sqrt(np.bincount(vectors, weights**2))[vectors].clip(min=1e-12)
-
-
-def _bigram_counts(texts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
-    return np.array([max(len(text) - 1, 0) for text in texts])
+Ngram = tuple[int, ...]
 
 
 class Reranker(nn.Module):
     """Predicts a text's CIDEr on a new video, by ridge regression from the video's pooled features.
 
-    The regression's targets are the text's CIDEr scores on the training videos. Ridge regression is linear
-    in its targets, so one solution serves every text: a new video gets a weight for each training video,
-    and a text's value is its weighted mean score on them. The buffers are None until `fit` or a saved state fills them.
+    CIDEr is the cosine between the TF-IDF vectors of a text and a reference, times a penalty on their difference
+    in length. The regression predicts the references' weight of each common word and word pair, so it holds no
+    training text. The buffers are None until it is fitted or loaded.
 
     Attributes:
         centre: The mean of the pooled training features, ``(2 * width,)``.
         offset: Their mean after centring and scaling to unit length, which the intercept accounts for.
         components: Their principal axes, ``(2 * width, rank)``.
-        coefficients: ``(videos, rank)``, from a video's coordinates on those axes to the training videos' weights.
-        tokens: The training paragraphs' token ids, end to end.
-        lengths: The number of tokens in each paragraph.
-        counts: The number of paragraphs for each video.
+        ngrams: The token ids of the n-grams that several training videos share, ``(ngrams, 2)``, padded with PAD.
+        idf: Their inverse document frequencies and, last, that of any other n-gram.
+        ngram_weights: ``(ngrams, rank + 1)``, from a video's coordinates on the axes, and a 1, to TF-IDF weights.
+        length_penalties: The mean penalty, over the training references, for a text of each length.
     """
 
     centre: Tensor
     offset: Tensor
     components: Tensor
-    coefficients: Tensor
-    tokens: Tensor
-    lengths: Tensor
-    counts: Tensor
-
-    _BUFFERS = ("centre", "offset", "components", "coefficients", "tokens", "lengths", "counts")
+    ngrams: Tensor
+    idf: Tensor
+    ngram_weights: Tensor
+    length_penalties: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in self._BUFFERS:
+        for name in Reranker.__annotations__:
             self.register_buffer(name, None)
-        self._index: CiderIndex | None = None
         self.register_load_state_dict_pre_hook(Reranker._make_room)
 
     @property
@@ -157,38 +80,83 @@ class Reranker(nn.Module):
         self.offset = inputs.mean(0)
         with torch.random.fork_rng([]):  # The same data gives the same fit, and the caller's seed is unaffected.
             torch.default_generator.manual_seed(0)
-            left, values, self.components = torch.svd_lowrank(inputs - self.offset, min(MAX_RANK, *inputs.shape), 4)
-        self.coefficients = left * values / (values**2 + RIDGE)
-        texts = [text for group in references for text in group]
-        self.tokens = torch.tensor([token for text in texts for token in text], dtype=torch.int32)
-        self.lengths = torch.tensor([len(text) for text in texts], dtype=torch.int32)
-        self.counts = torch.tensor([len(group) for group in references], dtype=torch.int32)
-        self._index = None
+            left, values, self.components = torch.svd_lowrank(inputs - self.offset, min(RANK, *inputs.shape), 4)
+        for name, tensor in _regress(left * values / (values**2 + RIDGE), references).items():
+            setattr(self, name, tensor)
+        vars(self).pop("_idf", None)
 
-    def forward(self, features: NDArray[np.float32], texts: Sequence[Ids]) -> NDArray[np.float64]:
-        """Predict the CIDEr of each of `texts`, given as token ids, on a video with ``(rows, width)`` `features`."""
-        if self._index is None:
-            tokens = iter(self.tokens.tolist())
-            paragraphs = (list(islice(tokens, length)) for length in self.lengths.tolist())
-            self._index = CiderIndex([list(islice(paragraphs, count)) for count in self.counts.tolist()])
-        video = F.normalize(_pool(features).to(self.centre.device) - self.centre, dim=0) - self.offset
-        weights = (self.coefficients @ (video.to(self.components) @ self.components)).cpu().double() + 1 / len(
-            self.counts
-        )
-        return self._index(texts) @ weights.numpy()
+    def forward(self, features: NDArray[np.float32], texts: Sequence[Ids]) -> Tensor:
+        """Predict the CIDEr of each of `texts`, from 0 to 10, on a video with ``(rows, width)`` `features`."""
+        inputs = F.normalize(_pool(features).to(self.centre) - self.centre, dim=0) - self.offset
+        video = F.pad(inputs @ self.components, (0, 1), value=1.0)
+        expected = dict(zip(self._idf, (self.ngram_weights @ video).tolist(), strict=True))
+        vectors = (_tf_idf(text, self._idf, float(self.idf[-1]), clip=True) for text in texts)
+        cosines = [sum(weight * expected.get(ngram, 0) for ngram, weight in vector.items()) for vector in vectors]
+        penalties = self.length_penalties[[min(len(text), len(self.length_penalties) - 1) for text in texts]]
+        return 10 / len(ORDERS) * torch.tensor(cosines) * penalties.cpu()
+
+    def choose(self, features: NDArray[np.float32], texts: Sequence[Ids]) -> int:
+        """Return the index of the best of `texts`. The first stands if it rests on words too rare to judge."""
+        words = _tf_idf(texts[0], self._idf, float(self.idf[-1]))
+        unknown = sum(weight**2 for ngram, weight in words.items() if len(ngram) == 1 and ngram not in self._idf)
+        return 0 if unknown > MAX_UNKNOWN else int(self(features, texts).argmax())
+
+    @cached_property
+    def _idf(self) -> dict[Ngram, float]:
+        known = (tuple(token for token in ngram if token != PAD) for ngram in self.ngrams.tolist())
+        return dict(zip(known, self.idf[:-1].tolist(), strict=True))
 
     def _make_room(self, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
         """Size the buffers for the state that is being loaded. A state with no reranker leaves this one as it is."""
-        for name in self._BUFFERS:
+        if old := pop_reranker_texts(state, prefix):
+            state |= {prefix + name: tensor for name, tensor in _regress(*old).items()}
+        for name, held in self._buffers.items():
             if (saved := state.get(prefix + name)) is not None:
-                held = getattr(self, name)
                 dtype = torch.promote_types(saved.dtype, torch.float32) if saved.is_floating_point() else saved.dtype
-                setattr(
-                    self, name, torch.empty(saved.shape, dtype=dtype) if held is None else held.new_empty(saved.shape)
-                )
-            elif getattr(self, name) is not None:
-                state[prefix + name] = getattr(self, name)
-        self._index = None
+                room = torch.empty(saved.shape, dtype=dtype) if held is None else held.new_empty(saved.shape)
+                setattr(self, name, room)
+            elif held is not None:
+                state[prefix + name] = held
+        vars(self).pop("_idf", None)
+
+
+def _regress(coefficients: Tensor, references: Sequence[Sequence[Ids]]) -> dict[str, Tensor]:
+    """Return the buffers that depend on the text. A video's target counts with its ``(videos, rank)`` coefficients."""
+    count = len(references)
+    frequency = Counter(
+        ngram for texts in references for ngram in {one for text in texts for n in ORDERS for one in ngrams(text, n)}
+    )
+    commonest = sorted(frequency, key=lambda ngram: (-frequency[ngram], ngram))[:MAX_NGRAMS]
+    rows = {ngram: row for row, ngram in enumerate(commonest) if frequency[ngram] >= MIN_VIDEOS}
+    idf = {ngram: math.log(count / videos) for ngram, videos in frequency.items()}
+    coefficients = F.pad(coefficients.float().cpu(), (0, 1), value=1 / count)  # The intercept is the mean target.
+    ngram_weights = coefficients.new_zeros(len(rows), coefficients.shape[1])
+    for texts, video in zip(references, coefficients, strict=True):
+        target: dict[int, float] = defaultdict(float)
+        for text in texts:
+            for ngram, weight in _tf_idf(text, idf).items():
+                if ngram in rows:
+                    target[rows[ngram]] += weight / len(texts)
+        ngram_weights[list(target)] += video.new_tensor(list(target.values())).outer(video)
+    lengths = torch.tensor([len(text) for texts in references for text in texts], dtype=torch.float32)
+    differences = torch.arange(int(lengths.max() + 4 * LENGTH_SIGMA))[:, None] - lengths
+    padded = [[*ngram, *[PAD] * (max(ORDERS) - len(ngram))] for ngram in rows]
+    return {
+        "ngrams": torch.tensor(padded, dtype=torch.int32).view(-1, max(ORDERS)),
+        "idf": torch.tensor([*(idf[ngram] for ngram in rows), math.log(count)]),
+        "ngram_weights": ngram_weights,
+        "length_penalties": torch.exp(-(differences**2) / (2 * LENGTH_SIGMA**2)).mean(1),
+    }
+
+
+def _tf_idf(text: Ids, idf: Mapping[Ngram, float], rare: float = 0.0, clip: bool = False) -> dict[Ngram, float]:
+    """Weight a text's n-grams so that each order has unit length. With `clip`, repeats earn nothing, as in CIDEr-D."""
+    vector = {}
+    for n in ORDERS:
+        counts = Counter(ngrams(text, n))
+        norm = math.hypot(*(count * idf.get(ngram, rare) for ngram, count in counts.items())) or 1.0
+        vector |= {ngram: (1 if clip else count) * idf.get(ngram, rare) / norm for ngram, count in counts.items()}
+    return vector
 
 
 def draw_samples(start: Callable[[Tensor], Stepper], inputs: Tensor, steps: int, search: Search) -> Iterator[Decoded]:
@@ -204,7 +172,7 @@ def draw_samples(start: Callable[[Tensor], Stepper], inputs: Tensor, steps: int,
         For each input, its greedy text and then its samples.
     """
     count = search.rerank + 1
-    for some in inputs.split(max(MAX_ROWS // count, 1)):
+    for some in inputs.split(max((MAX_CPU_ROWS if inputs.is_cpu else MAX_ROWS) // count, 1)):
         rows = some.repeat_interleave(count)
         sampler = _GumbelSampler(start(rows), some, count, search.temperature or TEMPERATURE, search.seed or 0)
         tokens, attention = decode(sampler, rows, steps, block_ngrams=search.block_ngrams, drop_finished=True)

@@ -39,6 +39,7 @@ class VideoMemory(nn.Module):
         history: W of Eq. 9.
         renormalize: Whether Eq. 10's weights sum to 1 over the steps so far, while there are fewer than W + 1.
         relevance_width: The size of the hidden layer of ``f_vis``. At 0 it has none.
+        original: Whether to follow the authors' code: erase and then add, count clips from 1, and look at W steps.
     """
 
     def __init__(
@@ -50,9 +51,11 @@ class VideoMemory(nn.Module):
         history: int,
         renormalize: bool = True,
         relevance_width: int = 0,
+        original: bool = False,
     ) -> None:
         super().__init__()
-        self.renormalize = renormalize
+        self.renormalize, self.original = renormalize, original
+        self.steps = history if original else history + 1  # The number of terms in Eq. 9.
         self.exposure, self.decay, self.start_window, self.history = exposure, decay, start_window, history
         if exposure:
             self.add_gate = nn.Linear(width, 1)  # f_add
@@ -70,8 +73,9 @@ class VideoMemory(nn.Module):
         if self.exposure:  # Eq. 12
             lengths = mask.sum(1, keepdim=True).to(exposed)
             window = self.start_window * lengths if self.start_window < 1 else self.start_window
-            exposed = (1 - (exposed.cumsum(1) - 1) / window).clamp(min=0)
-        return MemoryState(exposed.clone(), exposed, exposed.new_zeros(batch, self.history + 1, length + width + 1))
+            index = exposed.cumsum(1) - (0 if self.original else 1)
+            exposed = (1 - index / window).clamp(min=0)
+        return MemoryState(exposed.clone(), exposed, exposed.new_zeros(batch, self.steps, length + width + 1))
 
 
 class MemoryUpdate:
@@ -79,7 +83,7 @@ class MemoryUpdate:
 
     def __init__(self, memory: VideoMemory, clips: Tensor) -> None:
         self.memory = memory
-        ages = torch.arange(memory.history + 1, device=clips.device, dtype=at_least_float32(clips[:0]).dtype)
+        ages = torch.arange(memory.steps, device=clips.device, dtype=at_least_float32(clips[:0]).dtype)
         self.recency = torch.exp(1 - ages / memory.history)[:, None]  # Eq. 10, normalised when it is used.
         gates = [memory.add_gate] if memory.exposure else []
         gates += [memory.erase_gate] if memory.decay else []
@@ -98,15 +102,19 @@ class MemoryUpdate:
         total = total if self.memory.renormalize else self.recency.sum()
         attended, context = (sums / total).split([attention.shape[1], hidden.shape[1]], 1)  # Eq. 9 and 19
         gates = at_least_float32(self.gates(hidden)).sigmoid()  # Eq. 13 and 18
+        added: Tensor | float = 0.0
         if self.memory.exposure:
             relevance, output = self.visual_relevance(attended), self.memory.visual_output
             relevant = torch.sigmoid(output(relevance.to(hidden)) if output else relevance)[..., 0]  # Eq. 14-15
             added = gates[:, :1] * (1 - exposed) * relevant
-            scale, exposed = scale + added, exposed + added  # Eq. 16-17
+        if not self.memory.original:
+            scale = scale + added  # Eq. 16
         if self.memory.decay:
             described = torch.sigmoid(scale * self.semantic_relevance(context[:, None])[:, 0])  # Eq. 20
             scale = scale * (1 - gates[:, -1:] * attended * described)  # Eq. 21
-        return MemoryState(scale, exposed, history)
+        if self.memory.original:
+            scale = scale + added
+        return MemoryState(scale, exposed + added, history)  # Eq. 17
 
 
 # Each of these folds a layer's weights into a cheaper form, or calls the layer if it is hooked, pruned or wrapped.
