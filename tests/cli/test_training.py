@@ -11,9 +11,10 @@ import yaml
 
 from tests.toys import launch, official, world
 from tests.toys.modules import MEMORY, FirstAction
-from vidpara import VidparaError, zoo
+from vidpara import Pipeline, VidparaError, zoo
 from vidpara.cli import check_arguments
 from vidpara.data import ParagraphDataModule
+from vidpara.storage.submission import submission
 
 QUIET = {name: value for name, value in world.QUIET.items() if name != "enable_checkpointing"}
 
@@ -69,17 +70,22 @@ def test_a_flag_wins_wherever_it_stands_and_a_subclass_keeps_its_defaults(comman
 
 def test_test_scores_as_evaluate_does(recipe, run, toy, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert run("fit", *recipe, "--trainer.max_epochs=6")[0] == 0
+    assert run("fit", *recipe, "--trainer.max_epochs=4")[0] == 0
     assert set(json.loads(run("validate", *recipe)[1])) >= {"cider", "rep4"}
-    tested = json.loads(run("test", *recipe)[1])
     (tmp_path / "truth.json").write_text(json.dumps({e.id: e.references for e in world.data(toy).splits["test"]}))
-    evaluated = json.loads(run("evaluate", "run/test.json", "--references", "truth.json", "--format", "json")[1])
-    assert tested["cider"] > 0
-    tested.pop("loss", None)
-    assert tested == pytest.approx({name: evaluated[name] for name in tested}, abs=1e-3)
+    scores = []
+    for protocol in ([], ["--protocol=tokens"]):
+        scores.append(tested := json.loads(run("test", *recipe, *protocol)[1]))
+        evaluated = json.loads(
+            run("evaluate", "run/test.json", "--references=truth.json", "--format=json", *protocol)[1]
+        )
+        tested.pop("loss")
+        assert tested == pytest.approx({name: evaluated[name] for name in tested}, abs=1e-3)
+    assert 0 < scores[0]["cider"] != scores[1]["cider"]
     assert json.loads(run("test", *recipe, "--ckpt_path", "run/last.ckpt")[1]).keys() >= tested.keys()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(recipe, run, tmp_path):
     job = ["fit", *recipe, "--trainer.max_epochs=8"]
     with subprocess.Popen([sys.executable, "-m", "vidpara", *job], env=launch.environment()) as process:
@@ -122,13 +128,30 @@ def test_the_users_own_files_in_the_output_folder_are_kept(tiny, run, tmp_path):
     assert [(tmp_path / name).read_bytes() for name in ("recipe.yaml", "test.json")] == before
 
 
-def test_several_seeds(tiny, run, tmp_path):
-    code, table, _ = run("fit", *tiny, "--seeds", 0, 1)
-    assert code == 0
-    alone = json.loads(run("fit", *tiny, "--seed_everything=1", "--output=alone")[1])["val/cider"]
-    assert weights(tmp_path / "alone") == weights(tmp_path / "run/seed-1") != weights(tmp_path / "run/seed-0")
-    assert table.splitlines()[3].startswith(f"| 1 | {alone:.2f} |")
-    assert run("fit", *tiny, "--seeds", 0, 1)[1] == run("validate", *tiny, "--seeds", 0, 1)[1] == table
+@pytest.mark.parametrize("text", ['{"a": "Mine."}', "[1]", "notes", json.dumps(submission({}) | {"durations": {}})])
+def test_a_test_json_that_no_run_wrote_is_kept(text, tiny, run, tmp_path):
+    assert run("fit", *tiny, "--trainer.max_epochs=1")[0] == run("predict", *tiny)[0] == run("predict", *tiny)[0] == 0
+    (tmp_path / "run/test.json").write_text(text)
+    code, _, err = run("test", *tiny)
+    assert (code, (tmp_path / "run/test.json").read_text()) == (1, text)
+    assert "test.json: not a run's predictions" in err
+
+
+def test_a_pipeline_that_no_run_saved_is_kept(toy, run, tmp_path):
+    model = FirstAction.for_data(world.data(toy))
+    Pipeline(describer=model).save_pretrained(tmp_path / "pipeline")
+    data = {"class_path": "vidpara.VideoTextDataModule", "init_args": world.data_arguments(toy)}
+    flags = "--data", json.dumps(data), "--describer.class_path=tests.toys.modules.FirstAction"
+    flags += "--trainer", json.dumps(QUIET | {"max_epochs": 1})
+    assert "pipeline: no run in this folder saved it" in run("fit-pipeline", *flags, "--output", tmp_path)[2]
+    assert FirstAction.from_pretrained(tmp_path / "pipeline/describer").fingerprint() == model.fingerprint()
+    assert [run("fit-pipeline", *flags, "--output", tmp_path / "own")[0] for _ in range(2)] == [0, 0]
+
+
+def test_a_run_that_diverges_exits_with_an_error(tiny, run, tmp_path):
+    code, out, err = run("fit", *tiny, "--model.init_args.learning_rate=1e9")
+    assert (code, out, (tmp_path / "run/model").exists()) == (1, "", False)
+    assert "Training diverged" in err.splitlines()[-1]
 
 
 def test_resuming_a_checkpoint_into_a_new_folder(tiny, run, tmp_path):

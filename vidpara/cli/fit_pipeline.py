@@ -4,60 +4,59 @@ import sys
 from argparse import Namespace
 from contextlib import nullcontext, redirect_stdout
 from functools import cache
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from jsonargparse import ArgumentParser
 
 from vidpara.cli import COMMANDS, report
-from vidpara.cli.recipes import add_model_arguments, add_seed_arguments, inline_recipes, parsing
+from vidpara.cli.recipes import add_model_arguments, check_predictions_path, merged, parsing
+from vidpara.cli.tables import Run, add_table_arguments, is_table, parse_runs, run_table
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import SettingError, reason
+from vidpara.errors import SettingError, StorageError, reason
 from vidpara.models import VidparaModule
 from vidpara.pipeline import Pipeline
+from vidpara.pipeline.fitting import score_pipeline
 from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
-from vidpara.pipeline.scoring import score_pipeline
 from vidpara.pipeline.stage_training import check_trainer_options
 from vidpara.runtime import is_main_process, rank_and_world_size
 from vidpara.storage.atomic import locked
-from vidpara.training.repeats import check_seeds, for_seed, seed_folder, seed_table
+from vidpara.storage.saved_format import CONFIG
+
+SHARED_STAGES = "_stages"  # Rows train a stage once if they have it in common.
 
 
 def run(options: Namespace) -> int:
-    """Train the pipeline once, or once for each seed and then print a table of the scores."""
-    config = parse(options)
-    with parsing("fit-pipeline"):
-        data = _parser().instantiate(config).data
-    scores = {}
+    """Train the pipeline once, or once for each row and seed, and then print a table of the scores."""
+    runs = parse(options)
     with redirect_stdout(sys.stderr):  # Lightning's bars and tables are not results.
-        if not config.seeds:
-            _fit(config, data, Path(config.output), config.seed_everything)
+        if not is_table(runs):
+            _fit(runs[0], _data(runs[0]))
             return 0
-        data.examples(config.score_on)  # Refuse a missing split before training.
-        for seed in config.seeds:
-            folder, own = seed_folder(config.output, seed), config.clone()
-            for role in ROLES:
-                own[role].init_from = for_seed(config[role].init_from, seed)
-            pipeline = _fit(own, data, folder, seed)
-            scores[seed] = score_pipeline(pipeline, data, config.score_on, folder / f"{config.score_on}.json")
-    if is_main_process():
-        print(seed_table(scores, config.table))
+        table = run_table(runs, _fit_and_score)
+    if table and is_main_process():
+        print(table)
     return 0
 
 
-def parse(options: Namespace) -> Any:
+def parse(options: Namespace) -> list[Run]:
     """Parse and check the recipe and the flags, without reading any data."""
-    with parsing("fit-pipeline"):
-        config = _parser().parse_args(inline_recipes(options.rest))
-    check_seeds(config.seeds or [])
-    check_trainer_options({name: value for name, value in config.trainer.items() if name not in ROLES})
-    Pipeline.check_options(config.pipeline)
-    for role in ROLES:
-        check_trainer_options(config[role].trainer)
-        if recipe := _model_recipe(config[role]):
-            recipe.check()
-    return config
+    runs = parse_runs(_parser(), "fit-pipeline", options.rest)
+    for run in runs:
+        config = run.config
+        if run.row.start_from is not None:
+            raise SettingError(
+                f"The row {run.name} needs no start_from: a pipeline's rows share their stages. Omit it."
+            )
+        check_trainer_options({name: value for name, value in config.trainer.items() if name not in ROLES})
+        Pipeline.check_options(config.pipeline)
+        for role in ROLES:
+            check_trainer_options(config[role].trainer)
+            if recipe := _model_recipe(config[role]):
+                recipe.check()
+            elif "class_path" in (own := merged({}, run.row.changes).get(role, {})):
+                config[role].init_args = own.get("init_args", {})  # The others are for the module that it replaces.
+    return runs
 
 
 @cache
@@ -78,12 +77,31 @@ def _parser() -> ArgumentParser:
         type=int | None,
         help="Seeds the starting weights and dropout (default: data.seed).",
     )
-    add_seed_arguments(parser)
-    parser.add_argument("--score_on", type=Literal["val", "test"], default="val", help="The split for that table.")
+    add_table_arguments(parser)
     return parser
 
 
-def _fit(config: Any, data: ParagraphDataModule, folder: Path, seed: int | None) -> Pipeline:
+def _data(run: Run) -> ParagraphDataModule:
+    with parsing("fit-pipeline"):
+        return _parser().instantiate(run.config).data
+
+
+def _fit_and_score(run: Run) -> dict[str, float]:
+    data, split = _data(run), run.config.score_on
+    data.examples(split)  # Refuse a missing split, or a file in the way, before training.
+    check_predictions_path(predictions := run.folder() / f"{split}.json")
+    return score_pipeline(_fit(run, data), data, split, predictions)
+
+
+def _fit(run: Run, data: ParagraphDataModule) -> Pipeline:
+    config, saved = run.config.clone(), run.folder() / "pipeline"
+    folder = run.folder(SHARED_STAGES if run.name else "")
+    if (saved / CONFIG).exists() and not any(folder.glob("*-" + "[0-9a-f]" * 16)):  # A run leaves stages or candidates.
+        raise StorageError(
+            f"{saved}: no run in this folder saved it, and this one would replace it. Choose another --output."
+        )
+    for role in ROLES:
+        config[role].init_from = run.trained(config[role].init_from)
     try:
         stages = {role: stage for role in ROLES if (stage := _stage(config[role])) is not None}
         pipeline = Pipeline(**stages, **config.pipeline)
@@ -91,12 +109,12 @@ def _fit(config: Any, data: ParagraphDataModule, folder: Path, seed: int | None)
         raise SettingError(f"The recipe's arguments do not fit ({reason(error)}). Check their names.") from None
     trainer = config.trainer | {role: config.trainer.get(role, {}) | config[role].trainer for role in ROLES}
     kept = [role for role in stages if config[role].class_path is None]
-    seeded: dict[str, Any] = {} if seed is None else {"seed": seed}
+    seed = config.seed_everything if run.seed is None else run.seed
     with locked(folder) if rank_and_world_size()[0] == 0 else nullcontext():
-        pipeline.fit(data, trainer, folder=folder, cross_fit=config.cross_fit, tune=config.tune, keep=kept, **seeded)
-        pipeline.save_pretrained(folder / "pipeline")
+        pipeline.fit(data, trainer, folder=folder, cross_fit=config.cross_fit, tune=config.tune, keep=kept, seed=seed)
+        pipeline.save_pretrained(saved)
     if is_main_process():
-        report(f"the pipeline is in {folder / 'pipeline'}.")
+        report(f"the pipeline is in {saved}.")
     return pipeline
 
 

@@ -1,34 +1,69 @@
 """Recipes: YAML files, or the names of those that ship with vidpara."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from vidpara import zoo
-from vidpara.errors import SettingError, VidparaError, reason
+from vidpara.errors import SettingError, StorageError, VidparaError, reason
+from vidpara.storage.submission import submission
 from vidpara.storage.text_files import read_text
 
 
-def inline_recipes(arguments: list[str]) -> list[str]:
-    """Replace the value of each ``--config`` by that recipe's text, which the parser takes as well as a path.
+class Recipe(NamedTuple):
+    """A recipe's name, its text, and the values that the text holds."""
 
-    The recipes move to the front, so that a flag overrides them wherever it stands.
-    """
+    name: str
+    text: str
+    values: dict[str, Any]
+
+    @property
+    def rows(self) -> Any:
+        """The rows of its table, if it has any."""
+        return self.values.get("rows")
+
+
+def split_arguments(arguments: list[str]) -> tuple[list[Recipe], list[str]]:
+    """Separate the recipes from the other flags, so that a flag can override them wherever it stands."""
     split = (part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item]))
     recipes, flags = [], []
     for item in split:
         if item in ("--config", "-c") and (name := next(split, None)) is not None:
-            recipes += ["--config", _text(name)]
+            recipes.append(_read(name))
         else:
             flags.append(item)
-    return recipes + flags
+    return recipes, flags
 
 
-def _text(name: str) -> str:
+def overridden(recipe: Recipe, changes: dict[str, Any]) -> str:
+    """Return the text of a recipe, without its rows and with the `changes` of one of them."""
+    if "rows" not in recipe.values:
+        return recipe.text
+    return yaml.safe_dump(merged(merged({}, recipe.values), changes | {"rows": None}))
+
+
+def merged(values: dict[str, Any], changes: dict[str, Any], dotted: bool = True) -> dict[str, Any]:
+    """Merge as JSON Merge Patch does, where null removes a key. With `dotted`, ``a.b: 1`` means ``a: {b: 1}``."""
+    result = dict(values)
+    for key, value in changes.items():
+        name, *inner = str(key).split(".") if dotted else [key]
+        for part in reversed(inner):
+            value = {part: value}
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict):
+            result[name] = merged(result[name], value, dotted=False)
+        else:
+            result[name] = value
+    return result
+
+
+def _read(name: str) -> Recipe:
     shipped = zoo.recipes()
     if not Path(name).exists() and name not in shipped:
         raise SettingError(f"{name}: neither a file nor a shipped recipe ({', '.join(shipped)}). Check the name.")
@@ -40,7 +75,7 @@ def _text(name: str) -> str:
         raise SettingError(f"{name}: not valid YAML ({' '.join(str(error).split())[:200]}). Correct it.") from None
     if not isinstance(recipe, dict):
         raise SettingError(f"{name}: not a recipe. Write 'key: value' lines, as in the shipped ones.")
-    return text + "\n"
+    return Recipe(name, text + "\n", recipe)
 
 
 def _refuse_repeated_keys(name: str, node: Any, prefix: str, lines: dict[str, int], visited: set[int]) -> None:
@@ -66,12 +101,12 @@ def _refuse_repeated_keys(name: str, node: Any, prefix: str, lines: dict[str, in
 
 
 @contextmanager
-def parsing(command: str) -> Iterator[None]:
-    """Turn the parser's errors into one-line messages."""
+def parsing(command: str, where: str = "") -> Iterator[None]:
+    """Turn the parser's errors into one-line messages, which start with `where`."""
     try:
         yield
     except ArgumentError as error:
-        raise SettingError(f"{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
+        raise SettingError(f"{where}{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
     except ValueError as error:  # The parser wraps whatever a constructor raises.
         cause: BaseException = error
         while cause.__cause__ and not isinstance(cause, VidparaError):
@@ -89,12 +124,13 @@ def add_model_arguments(parser: ArgumentParser, name: str, kind: Any) -> None:
     parser.add_argument(f"--{name}.init_args", type=dict[str, Any], default={}, help="Constructor arguments.")
 
 
-def add_seed_arguments(parser: ArgumentParser) -> None:
-    """Add the flags that repeat a command with several seeds."""
-    parser.add_argument(
-        "--seeds",
-        type=int,
-        nargs="+",
-        help="Run once for each seed, in OUTPUT/seed-N, and tabulate the scores.",
-    )
-    parser.add_argument("--table", type=Literal["markdown", "latex"], default="markdown", help="That table's format.")
+def check_predictions_path(path: Path) -> None:
+    """Refuse to write a run's predictions over any file but an earlier run's predictions."""
+    for file in filter(Path.exists, [path, path.with_stem(f"{path.stem}_youtube_ids")]):
+        with suppress(OSError, ValueError, TypeError):
+            document = json.loads(file.read_bytes())
+            if document | {"results": {}} == submission({}):  # What ``vidpara caption`` writes has more keys.
+                continue
+        raise StorageError(
+            f"{file}: not a run's predictions, which would replace it. Move it, or choose another --output."
+        )

@@ -5,16 +5,18 @@ import math
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import lightning as L
 from lightning.pytorch.cli import LightningArgumentParser
 
 from vidpara.cli import COMMANDS, report
-from vidpara.cli.recipes import add_model_arguments, add_seed_arguments, inline_recipes, parsing
+from vidpara.cli.recipes import add_model_arguments, check_predictions_path, parsing
+from vidpara.cli.tables import Run, add_table_arguments, is_table, parse_runs, run_table
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError, SettingError, warn
 from vidpara.models import VidparaModule
@@ -25,36 +27,37 @@ from vidpara.storage.atomic import write_text
 from vidpara.storage.inputs import check_not_input
 from vidpara.storage.submission import write_submission
 from vidpara.storage.text_files import read_text
-from vidpara.training.repeats import check_seeds, for_seed, seed_folder, seed_table
-from vidpara.training.run_record import RECIPE
 
+RECIPE = "recipe.yaml"
 _HEADER = "# lightning.pytorch=="  # Starts a recipe that fit wrote, as it does those that LightningCLI writes.
 
 
 def run(options: Namespace) -> int:
-    """Run the command once, or once for each seed, and print the scores."""
-    command, config = options.command, parse(options)
+    """Run the command once, or once for each row and seed, and print the scores."""
+    command, runs = options.command, parse(options)
     with redirect_stdout(sys.stderr):  # Lightning's bars and tables are not results.
-        if config.seeds:
-            by_seed = {seed: _Job(command, _with_seed(config, seed)).run(all_scores=True) for seed in config.seeds}
-            result = seed_table(by_seed, config.table) if all(by_seed.values()) else None
+        if is_table(runs):
+            runs = [run for run in runs if command == "fit" or not run.row.hidden]
+            result = run_table(runs, lambda run: _Job(command, run).execute(all_scores=True))
         else:
-            result = json.dumps(scores, indent=1) if (scores := _Job(command, config).run()) else None
+            result = json.dumps(scores, indent=1) if (scores := _Job(command, runs[0]).execute()) else None
     if result and is_main_process():
         print(result)
     return 0
 
 
-def parse(options: Namespace) -> Any:
+def parse(options: Namespace) -> list[Run]:
     """Parse and check the recipe and the flags, without reading any data."""
-    with parsing(options.command):
-        config = _parser(options.command).parse_args(inline_recipes(options.rest))
-    if options.command == "fit" and not config.ckpt_path:
-        ModelRecipe(**vars(config.model)).check()
-    check_seeds(config.seeds or [])
-    if config.seeds and config.ckpt_path:
-        raise SettingError("--ckpt_path is one run's checkpoint, and --seeds means several runs. Give only one.")
-    return config
+    runs = parse_runs(_parser(options.command), options.command, options.rest)
+    for run in runs:
+        config = run.config
+        if config.original and (options.command == "fit" or not hasattr(config.model.class_path, "from_original")):
+            raise SettingError("--original is for validate, test and predict, with a MemoryParagraphCaptioner.")
+        if (is_table(runs) and (config.ckpt_path or config.original)) or (run.name and config.trained):
+            raise SettingError("That checkpoint or model is one run's, and rows or seeds mean several. Give only one.")
+        if options.command == "fit" and not config.ckpt_path:
+            ModelRecipe(**vars(_config_of(run).model)).check()
+    return runs
 
 
 @cache
@@ -62,30 +65,37 @@ def _parser(command: str) -> LightningArgumentParser:
     parser = LightningArgumentParser(prog=f"vidpara {command}", description=COMMANDS[command][1], exit_on_error=False)
     parser.add_argument("-c", "--config", action="config", help="A recipe: a YAML file, or a shipped one's name.")
     parser.add_argument("--seed_everything", type=bool | int, default=0, help="Seeds the starting weights and dropout.")
-    add_seed_arguments(parser)
+    add_table_arguments(parser)
     add_model_arguments(parser, "model", type[VidparaModule])
     parser.add_subclass_arguments(ParagraphDataModule, "data", required=True)
     parser.add_argument("--output", type=str, default="runs/default", help="The run's folder.")
     parser.add_argument("--monitor", type=str | None, help="The score that chooses the best epoch, such as val/loss.")
+    parser.add_argument("--protocol", type=Literal["letters", "tokens"] | None, help="As in vidpara evaluate.")
     parser.add_argument("--trained", type=str | None, help="The model to score, in place of OUTPUT/model.")
     parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume or score, with its own settings.")
+    parser.add_argument("--original", type=str, nargs=2, help="Score Song et al.'s own checkpoint and int2word.json.")
     parser.add_lightning_class_args(L.Trainer, "trainer")
     return parser
 
 
-def _with_seed(config: Any, seed: int) -> Any:
-    """Return the configuration of one of several seeds."""
-    config = config.clone()
-    config.seeds, config.seed_everything, config.output = None, seed, str(seed_folder(config.output, seed))
-    config.model.init_from, config.trained = for_seed(config.model.init_from, seed), for_seed(config.trained, seed)
+def _config_of(run: Run) -> Any:
+    """Return the configuration that would do just this run."""
+    config, origin = run.config.clone(), run.row.start_from
+    config.output, config.seeds, config.only_rows = str(run.folder()), None, None
+    config.seed_everything = config.seed_everything if run.seed is None else run.seed
+    config.score_on, config.trained = "val" if run.row.hidden else config.score_on, run.trained(config.trained)
+    if origin is None:
+        config.model.init_from = run.trained(config.model.init_from)
+    else:
+        config.model.init_from = str(RunFolder(run.folder(str(origin))).model)
     return config
 
 
 class _Job:
     """One command in one run's folder. The model is built last, since the data decides its shape."""
 
-    def __init__(self, command: str, config: Any) -> None:
-        self.command, self.config = command, config
+    def __init__(self, command: str, run: Run) -> None:
+        self.command, self.config = command, (config := _config_of(run))
         with parsing(command):
             if (seed := config.seed_everything) is not False:
                 config.seed_everything = L.seed_everything(None if seed is True else seed, workers=True)
@@ -101,10 +111,15 @@ class _Job:
         with trainer_settings():
             self.trainer = L.Trainer(**settings)
 
-    def run(self, all_scores: bool = False) -> dict[str, float]:
-        """Return the scores. After ``fit`` that is the best epoch's monitored score, unless `all_scores` is set."""
+    def execute(self, all_scores: bool = False) -> dict[str, float]:
+        """Return the scores. After ``fit`` that is the best epoch's monitored score, unless more are asked for."""
         if self.command != "fit":
-            return _without_split(self._score())
+            return self._score(self.command, self._chosen_model)
+        if self.config.score_on == "test":
+            self.data.examples("test")  # Refuse a missing split, or a file in the way, before training.
+            self._predictions_path("test")
+            self._fit()
+            return self._score("test", lambda: self.recipe.class_path.from_pretrained(self.folder.model))
         monitored = self._fit()
         return _without_split(self.folder.best_scores or monitored) if all_scores else monitored
 
@@ -113,6 +128,7 @@ class _Job:
             model, origin = self.recipe.class_path._load_checkpoint(Path(checkpoint), {}), ""
         else:
             model, origin = self.recipe.build(self.data)
+        model.protocol = self.config.protocol or model.protocol
         self.folder.fit(self.trainer, model, self.data, origin, ckpt_path=checkpoint)
         if self.trainer.is_global_zero:
             self._write_recipe()
@@ -126,29 +142,36 @@ class _Job:
         else:
             write_text(path, f"{_HEADER}{L.__version__}\n{text}")
 
-    def _score(self) -> dict[str, float]:
-        """Run a trained model as it was saved. Building one here would rebuild its vocabulary."""
-        module_class, predicts = self.recipe.class_path, self.command == "predict"
-        path = self.folder.folder / f"{self.command}.json"
-        check_not_input(path, self._data_files())
-        if self.config.ckpt_path:
-            model = module_class._load_checkpoint(Path(self.config.ckpt_path), {})
-        elif self.config.trained or self.folder.model.exists():
-            model = module_class.from_pretrained(self.config.trained or self.folder.model)
-        else:
-            raise ModelError(f"{self.folder.model}: there is no trained model. Run vidpara fit, or give --trained DIR.")
+    def _score(self, command: str, load: Callable[[], VidparaModule]) -> dict[str, float]:
+        path, model, predicts = self._predictions_path(command), load(), command == "predict"
+        model.protocol = self.config.protocol or model.protocol
         with supervising(self.trainer):
-            scores = getattr(self.trainer, self.command)(model, self.data, **{} if predicts else {"verbose": False})
+            scores = getattr(self.trainer, command)(model, self.data, **{} if predicts else {"verbose": False})
         if self.trainer.is_global_zero:
             paths = write_submission(path, model.outputs)
             report(f"the predictions are in {' and '.join(map(str, paths))}.")
-        return {} if predicts else scores[0]
+        return {} if predicts else _without_split(scores[0])
 
-    def _data_files(self) -> list[Path]:
-        """List the paths among the data's arguments, except folders that merely contain the run's folder."""
-        values = vars(self.config.data.get("init_args") or Namespace()).values()
-        paths = [Path(value) for value in values if isinstance(value, str | os.PathLike) and value]
-        return [path for path in paths if path.resolve() not in self.folder.folder.resolve().parents]
+    def _chosen_model(self) -> VidparaModule:
+        """Load a trained model as it was saved. Building one here would rebuild its vocabulary."""
+        module_class: Any = self.recipe.class_path
+        if self.config.original:
+            return module_class.from_original(*self.config.original)
+        if self.config.ckpt_path:
+            return module_class._load_checkpoint(Path(self.config.ckpt_path), {})
+        if self.config.trained or self.folder.model.exists():
+            return module_class.from_pretrained(self.config.trained or self.folder.model)
+        raise ModelError(f"{self.folder.model}: there is no trained model. Run vidpara fit, or give --trained DIR.")
+
+    def _predictions_path(self, command: str) -> Path:
+        path = self.folder.folder / f"{command}.json"
+        arguments = vars(self.config.data.get("init_args") or Namespace()).values()
+        values = [value for argument in arguments for value in (argument if isinstance(argument, list) else [argument])]
+        inputs = [Path(value) for value in values if isinstance(value, str | os.PathLike) and value]
+        # A data folder may merely contain the run's folder.
+        check_not_input(path, [given for given in inputs if given.resolve() not in path.parent.resolve().parents])
+        check_predictions_path(path)
+        return path
 
 
 def _without_split(scores: dict[str, float]) -> dict[str, float]:

@@ -6,6 +6,8 @@ model:
   preset: paper
   init_args:
     objective: embedding
+    max_clips: 150
+    max_words: 150
     learning_rate: 2.0e-4
     warmup_steps: 100
     schedule: cosine
@@ -14,6 +16,7 @@ data:
   init_args:
     annotations: data/activitynet/annotations
     features: data/activitynet/features
+    skip_missing: true  # The published features lack some videos.
     batch_size: 128  # Over all devices.
     num_workers: 4
 trainer:

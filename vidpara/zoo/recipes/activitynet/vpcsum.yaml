@@ -5,6 +5,7 @@ data:
   init_args:
     annotations: data/activitynet/annotations
     features: data/activitynet/features
+    skip_missing: true  # The published features lack some videos.
     num_workers: 4
 proposer:
   class_path: vidpara.ProposalNet

@@ -5,6 +5,7 @@ data:
   init_args:
     annotations: data/charades/annotations
     features: data/charades/features
+    skip_missing: true  # The published features lack some videos.
     events: sta
     batch_size: 16
 proposer:

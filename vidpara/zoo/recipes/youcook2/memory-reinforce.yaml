@@ -15,6 +15,7 @@ data:
   init_args:
     annotations: data/youcook2/annotations
     features: data/youcook2/features
+    skip_missing: true  # The published features lack some videos.
     batch_size: 10  # Over all devices.
     num_workers: 4
 trainer:

@@ -5,6 +5,7 @@ data:
   init_args:
     annotations: data/youcook2/annotations
     features: data/youcook2/features
+    skip_missing: true  # The published features lack some videos.
     num_workers: 4
 proposer:
   class_path: vidpara.ProposalNet
