@@ -42,7 +42,7 @@ def blind_proposals(data: CharadesDataModule, steps: int, count: int) -> np.ndar
 
 
 def print_recall(proposer: ProposalNet, data: CharadesDataModule, split: str) -> None:
-    blind = blind_proposals(data, proposer.settings.steps, proposer.settings.proposals)
+    blind = blind_proposals(data, proposer.hparams.steps, proposer.hparams.proposals)
     systems = {
         "ProposalNet": lambda e: proposer.propose(data.video(e)),
         "Fixed spans, no features": lambda e: blind * e.duration,
@@ -51,7 +51,7 @@ def print_recall(proposer: ProposalNet, data: CharadesDataModule, split: str) ->
         name: average_recall([(find(e), e.spans) for e in data.examples(split)]) for name, find in systems.items()
     }
     rows = [[name, *(f"{value:.1f}" for value in found.values())] for name, found in scores.items()]
-    print_table(["", "AR@1", "AR@5", "AR@10", f"AR@{proposer.settings.proposals}", "AUC"], rows)
+    print_table(["", "AR@1", "AR@5", "AR@10", f"AR@{proposer.hparams.proposals}", "AUC"], rows)
 
 
 def main() -> None:

@@ -1,16 +1,22 @@
-"""The manual's table from the papers' equations to the code stays true as files move."""
+"""Each paper's table from its equations to the code stays true as files move."""
 
 import re
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/papers.md"
+import pytest
+
+ROOT = Path(__file__).parents[1].resolve()
 
 
-def test_every_equation_names_a_function_that_exists():
-    rows = re.findall(r"^\| ([\d, ]+) \| .* \| `(\S+)\.py` \| `(\S+)` \|$", PAGE.read_text("utf-8"), re.MULTILINE)
-    numbers = sorted(int(number) for equations, _, _ in rows for number in equations.split(","))
-    assert numbers == sorted([*range(1, 26), *range(1, 5)])
+@pytest.mark.parametrize(("paper", "equations"), [("memory", 25), ("vpcsum", 4)])
+def test_every_equation_names_a_function_that_exists(paper, equations):
+    folder = ROOT / "vidpara/models" / paper
+    text = (folder / "README.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([\d, ]+) \| .* \| \[.*\]\((\S+)\.py\) `(\S+)` \|$", text, re.MULTILINE)
+    assert sorted(int(number) for numbers, _, _ in rows for number in numbers.split(",")) == [*range(1, equations + 1)]
     for _, path, name in rows:
-        assert callable(reduce(getattr, name.split("."), import_module("vidpara." + path.replace("/", "."))))
+        module = import_module(".".join((folder / path).resolve().relative_to(ROOT).parts))
+        assert callable(reduce(getattr, name.split("."), module))
+    assert [link for link in re.findall(r"\]\((?!https:)([^)#]+)", text) if not (folder / link).exists()] == []

@@ -260,7 +260,7 @@ class DenseCider(_DenseMetric):
 class Localization(_DenseMetric):
     """The ``precision``, ``recall`` and ``f1`` of the predicted times, as a dict, averaged over four tIoUs.
 
-    Example:
+    Examples:
         >>> events = [("A dog runs.", 0, 10), ("It sits.", 10, 20)]
         >>> scores = Localization()([[("A dog.", 0, 10)]], [[events]], ids=["a"])
         >>> float(scores["precision"]), float(scores["recall"])

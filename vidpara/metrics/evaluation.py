@@ -160,7 +160,7 @@ def evaluate(
     Returns:
         The scores, from which per-video scores and confidence intervals can be had too.
 
-    Example:
+    Examples:
         >>> references = {"a": ["A man rides a horse."], "b": ["Two dogs run."]}
         >>> evaluate({"a": "A man rides a horse.", "b": "Cats sleep."}, references, metrics=["rouge_l"]).scores
         {'rouge_l': 50.0}
@@ -209,7 +209,7 @@ def evaluate_dense(
     Raises:
         DataError: If a sentence has no times.
 
-    Example:
+    Examples:
         >>> events = {"a": [("A dog runs.", 0, 10), ("It sits.", 10, 20)]}
         >>> evaluate_dense({"a": [("A dog.", 0, 10)]}, events, metrics=["precision", "recall"]).scores
         {'precision': 100.0, 'recall': 50.0}

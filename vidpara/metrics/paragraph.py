@@ -126,7 +126,7 @@ class RougeL(ParagraphMetric):
 class Cider(ParagraphMetric):
     """CIDEr-D, with document frequencies from the videos scored. It needs neither Java nor pycocoevalcap.
 
-    Example:
+    Examples:
         >>> texts = ["A man rides a horse.", "Two dogs run in the snow."]
         >>> round(float(Cider()(texts, [[text] for text in texts], ids=["a", "b"])))
         1000

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vidpara.data import Batch, Example
-from vidpara.errors import DataError, SettingError, require_positive
+from vidpara.errors import DataError, SettingError, known_options, require_positive
 from vidpara.metrics.proposals import sequence_scores
 from vidpara.models.base import VidparaModule, inference
 from vidpara.models.layers import AdditiveAttention, EncoderLayer, Standardize, at_least_float32, masked_mean
@@ -84,7 +84,7 @@ class ESGNScorer(VidparaModule):
         weight_decay: Adam's L2 penalty.
         halve_every: The number of epochs between halvings of the learning rate.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> untrained = ESGNScorer({"width": 8}, width=16, layers=1)
         >>> captions = [Caption("A dog runs.", start=0, end=3), Caption("It sits.", start=3, end=8)]
@@ -132,6 +132,7 @@ class ESGNScorer(VidparaModule):
         self.standardize, self.feature_dropout = Standardize(features["width"]), nn.Dropout(feature_dropout)
         self.network = EventPointer(features["width"], width, heads, layers, feedforward, dropout)
 
+    @known_options
     def score(self, captions: Sequence[Caption], video: VideoLike) -> list[float]:
         """Estimate how well each caption's segment overlaps a true event.
 
@@ -144,6 +145,7 @@ class ESGNScorer(VidparaModule):
         """
         return self._point([self.open(video)], [_spans(captions)])[0][1]
 
+    @known_options
     def select(self, video: VideoLike, segments: Sequence[Sequence[Any]]) -> list[Segment]:
         """Select a video's events from some proposals.
 

@@ -68,7 +68,7 @@ class ProposalCaptioner(CaptioningModule):
         block_ngrams: Above 0, a sentence never repeats an n-gram of this length.
         frozen: Names of submodules that do not train, such as ``"network.project"``.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> untrained = ProposalCaptioner({"width": 8}, ["a", "dog", "runs"], architecture="transformer_xl", width=32)
         >>> captions = untrained.caption(np.eye(8), [(0, 3), (3, 8)])

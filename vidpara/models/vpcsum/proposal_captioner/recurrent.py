@@ -1,8 +1,4 @@
-"""MART and Transformer-XL (Lei et al. 2020; Dai et al. 2019): one stack over video and text, run event by event.
-
-Each layer also attends to the states that it read in the previous event, with no gradient through them.
-Positions are relative, and count only real clips and words, so a result does not depend on the batch's padding.
-"""
+"""MART and Transformer-XL (Lei et al. 2020; Dai et al. 2019): one stack over video and text, run event by event."""
 
 import math
 from collections.abc import Callable
@@ -115,7 +111,7 @@ class RecurrentNetwork(SegmentNetwork):
         return clips + self.kinds(kinds), position <= last
 
 
-def visible_to_words(mask: Tensor, words: int) -> Tensor:
+def _visible_to_words(mask: Tensor, words: int) -> Tensor:
     """Let each of some new words see the ``(rows, earlier)`` unmasked positions, and the new words up to itself."""
     causal = causal_mask(words, mask.device).expand(len(mask), -1, -1)
     return torch.cat([mask[:, None].expand(-1, words, -1), causal], 2)
@@ -140,7 +136,10 @@ class _MartLayer(nn.Module):
 
 
 class Mart(RecurrentNetwork):
-    """`max_clips` fixes where the text's positions begin, so that they do not depend on the batch."""
+    """Each layer keeps one gated vector as its memory of the earlier events.
+
+    `max_clips` fixes where the text's positions begin, so that they do not depend on the batch.
+    """
 
     def __init__(
         self, in_width: int, vocabulary_size: int, width: int, heads: int, layers: int, dropout: float,
@@ -168,7 +167,7 @@ class _MartRun:
 
     def read(self, tokens: Tensor) -> Tensor:
         network, words = self.network, tokens.shape[1]
-        x, visible = network.embed_words(tokens) + self.positions[:words], visible_to_words(self.mask, words)
+        x, visible = network.embed_words(tokens) + self.positions[:words], _visible_to_words(self.mask, words)
         self.positions, self.mask = self.positions[words:], torch.cat([self.mask, tokens != PAD], 1)
         return network.out(self._advance(network.norm(x), visible))
 
@@ -243,7 +242,10 @@ class _XLLayer(nn.Module):
 
 
 class TransformerXL(RecurrentNetwork):
-    """Its memory is the previous event's input to each layer, with those states' positions and mask."""
+    """Each layer also attends to the states that it read in the previous event, with no gradient through them.
+
+    Positions are relative, and count only real clips and words, so a result does not depend on the batch's padding.
+    """
 
     def __init__(
         self, in_width: int, vocabulary_size: int, width: int, heads: int, layers: int, feedforward: int,
@@ -279,7 +281,7 @@ class _XLRun:
     def read(self, tokens: Tensor) -> Tensor:
         network, words = self.network, tokens.shape[1]
         positions = self.next_position + torch.arange(words, device=tokens.device)
-        visible = visible_to_words(self.mask, words)
+        visible = _visible_to_words(self.mask, words)
         self.positions, self.mask = torch.cat([self.positions, positions], 1), torch.cat([self.mask, tokens != PAD], 1)
         self.next_position = self.next_position + words
         return network.out(self._advance(network.norm(network.embed_words(tokens)), positions, visible))

@@ -43,6 +43,8 @@ class RelationEncoder(nn.Module):
 
 
 class TsrmRnn(SegmentNetwork):
+    """An LSTM that reads an event's relations to the others, and attends to its clips."""
+
     def __init__(self, in_width: int, vocabulary_size: int, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.Linear(in_width, width), nn.ReLU())

@@ -34,6 +34,8 @@ class _Layer(nn.Module):
 
 
 class VTransformer(SegmentNetwork):
+    """An encoder and a decoder with the same number of layers, and tied word embeddings."""
+
     def __init__(
         self, in_width: int, vocabulary_size: int, width: int, heads: int, layers: int, feedforward: int, dropout: float
     ) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from vidpara.data import Batch
-from vidpara.errors import SettingError, require_positive
+from vidpara.errors import SettingError, known_options, require_positive
 from vidpara.metrics.proposals import average_recall
 from vidpara.models.base import VidparaModule, inference
 from vidpara.models.layers import Standardize
@@ -37,7 +37,7 @@ class ProposalNet(VidparaModule):
         weight_decay: Adam's L2 penalty.
         decay_after: The number of epochs after which the learning rate is divided by ten.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> untrained = ProposalNet({"width": 8}, steps=8, width=16, proposals=3)
         >>> [0 <= start < end <= 8 for start, end, score in untrained.propose(np.eye(8))]
@@ -73,6 +73,7 @@ class ProposalNet(VidparaModule):
         self.standardize, self.feature_dropout = Standardize(features["width"]), nn.Dropout(feature_dropout)
         self.network = BMN(features["width"], width, samples)
 
+    @known_options
     def propose(self, video: VideoLike) -> list[Segment]:
         """Propose segments of a video.
 

@@ -1,8 +1,4 @@
-"""The Boundary-Matching Network (Lin et al. 2019), with its targets and losses.
-
-No nonlinearity separates the two, so their sums can swap: first one linear map of each time
-step, then one constant sparse matrix. At the paper's size that is 1.3 GFLOP in place of 100.
-"""
+"""The Boundary-Matching Network (Lin et al. 2019), with its targets and losses."""
 
 import math
 from functools import lru_cache
@@ -72,7 +68,12 @@ class _Sample(torch.autograd.Function):
 
 
 class BoundaryMatching(nn.Module):
-    """Describes every span of a sequence by `samples` points in and around it."""
+    """Describes every span of a sequence by `samples` points in and around it.
+
+    The paper samples the points, and then applies a Conv3d. No nonlinearity separates the two, so their sums can
+    swap: first one linear map of each time step, then one constant sparse matrix. At the paper's size that is
+    1.3 GFLOP in place of 100.
+    """
 
     def __init__(self, in_width: int, out_width: int, samples: int) -> None:
         super().__init__()
@@ -110,6 +111,8 @@ class Maps(NamedTuple):
 
 
 class BMN(nn.Module):
+    """Scores each time step as a start and as an end, and each span as an event."""
+
     def __init__(self, in_width: int, width: int, samples: int) -> None:
         super().__init__()
         self.padding = -in_width % GROUPS
