@@ -22,6 +22,16 @@ def _own_cache(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_runs_in_the_checkout(pytestconfig):
+    def written():
+        return {*pytestconfig.rootpath.glob("checkpoints/*"), *pytestconfig.rootpath.glob("lightning_logs/*")}
+
+    before = written()
+    yield
+    assert written() <= before, "A Trainer wrote into the checkout. Give it a default_root_dir."
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

@@ -88,7 +88,7 @@ def test_resuming_is_exact(case, toy, data, tmp_path):
 def test_a_run_that_diverges_fails_and_saves_no_model(case, toy, data, tmp_path):
     model, run = case.build(toy, data, learning_rate=1e9), RunFolder(tmp_path)
     with pytest.raises(VidparaError, match=r"diverged at step \d+.*Lower learning_rate"):
-        run.fit(world.trainer(2, enable_checkpointing=True, limit_train_batches=2), model, data)
+        run.fit(world.trainer(2, limit_train_batches=2), model, data)
     assert not run.model.exists()
 
 

@@ -43,7 +43,7 @@ def test_every_module_can_be_subclassed(name, toy, tmp_path, monkeypatch):
         patch.setattr(parent, "for_data", classmethod(lambda _, data, **hparams: hparams))
         hparams = case.build(toy, data)
     model, run = Mine.for_data(data, smooth=0.3, **hparams), RunFolder(tmp_path)
-    run.fit(world.trainer(limit_train_batches=1, limit_val_batches=0, enable_checkpointing=True), model, data)
+    run.fit(world.trainer(limit_train_batches=1, limit_val_batches=0), model, data)
     for loaded in (
         Mine.from_pretrained(run.model),
         Mine.from_pretrained(run.checkpoint),
@@ -81,7 +81,7 @@ def test_a_subclass_may_fix_its_parents_arguments(data, tmp_path):
 @pytest.mark.parametrize("saved", ["model", "last.ckpt"])
 def test_new_layers_start_from_trained_weights(saved, data, tmp_path):
     parent = MemoryParagraphCaptioner.for_data(data, **MEMORY)
-    trainer = world.trainer(limit_train_batches=1, limit_val_batches=0, enable_checkpointing=True)
+    trainer = world.trainer(limit_train_batches=1, limit_val_batches=0)
     RunFolder(tmp_path).fit(trainer, parent, data)
     with pytest.raises(VidparaError, match=r"gate\.weight.*strict=False"):
         Gated.from_pretrained(tmp_path / saved)
