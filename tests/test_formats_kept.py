@@ -142,10 +142,10 @@ def test_every_other_part_of_what_was_saved_from_videos_opens(from_videos):
 
 
 def test_a_run_on_videos_resumes_and_can_then_be_extended(from_videos, run, epochs_trained):
-    for flags in [[], ["--trainer.max_epochs=5"]]:
+    for flags in [[], ["--trainer.max_epochs=5", "--ckpt_path=run/last.ckpt"], ["--trainer.max_epochs=6"]]:
         code, _, error = run(*release_videos.FIT, *flags)
         assert code == 0, error
-    assert [epoch for _, epoch in epochs_trained] == [2, 3, 4]
+    assert [epoch for _, epoch in epochs_trained] == [2, 3, 4, 5]
     assert "vidpara-release" not in Path("run/run.json").read_text()
 
 

@@ -43,8 +43,8 @@ def test_charades_counts(real_data):
     mini = CharadesDataModule(real_data / "charades", real_data / "charades-mini/features", split_lists=lists, step=1)
     assert sizes(mini) == {"train": 910, "val": 98, "test": 173}
     references = json.loads((real_data / "charades-mini/test_references.json").read_text())
-    for example in mini.splits["test"]:  # Each gains a full stop.
-        assert list(example.references) == [text.rstrip(" ,") + "." for text in references[example.id]]
+    for example in mini.splits["test"]:
+        assert list(example.references) == references[example.id]
 
 
 def test_quirks_are_repaired_and_references_keep_their_order(tmp_path):

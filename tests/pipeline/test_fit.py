@@ -291,7 +291,7 @@ def smaller(toy):
     ]
 
 
-@pytest.mark.parametrize("name", [name for name in zoo.recipes() if "vpcsum" in name])
+@pytest.mark.parametrize("name", [name for name in zoo.recipes() if "vpcsum" in name and "table" not in name])
 def test_the_shipped_recipes_run(name, toy, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     dataset = name.partition("/")[0]

@@ -66,7 +66,7 @@ class VideoTextDataModule(ParagraphDataModule):
         **options: Unpack[DataOptions],
     ) -> None:
         super().__init__(features, **options)
-        if videos and self._has_features:
+        if videos and self.features is not None:
             raise SettingError("Both videos= and features= are given. Give one of them.")
         require_choice("untimed_rows", untimed_rows, ["sentences", "references", None])
         self.train, self.val, self.test, self.encoding = train, val, test, encoding

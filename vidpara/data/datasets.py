@@ -198,6 +198,8 @@ class CharadesDataModule(_OfficialDataModule):
             return splits
         everything = {example.id: example for examples in splits.values() for example in examples}
         train, test = (_listed(path, everything) for path in lists)
+        # The test references stay as Song et al. spell them, with no final full stop, so that scores compare.
+        test = [e._replace(references=tuple(song[e.id].paragraphs)) if e.id in song else e for e in test]
         return {"train": train, "test": test, "all": list(everything.values())}
 
     def _sta_events(self) -> dict[str, list[Event]]:

@@ -82,7 +82,8 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
     ) -> None:
         super().__init__()
         require_positive(step=step, batch_size=batch_size)
-        self.features, self.step, self.extractor = features, step, extractor and hub.portable_name(extractor)
+        self.features = None if isinstance(features, str) and not features else features  # An empty flag.
+        self.step, self.extractor = step, extractor and hub.portable_name(extractor)
         self.skip_missing, self.batch_size, self.num_workers, self.seed = (skip_missing, batch_size, num_workers, seed)
         self.annotations: Path | None = None
         self._replaced: Splits = {}
@@ -98,7 +99,7 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
 
     def open_features(self, splits: Splits) -> FeatureStore | None:
         """Return the store that holds the features of the videos in `splits`, or None for text alone."""
-        return open_store(self.features, self.step, self.extractor, self.annotations) if self._has_features else None
+        return None if self.features is None else open_store(self.features, self.step, self.extractor, self.annotations)
 
     @property
     def splits(self) -> Splits:
@@ -228,7 +229,7 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
         sampler = LengthSampler(lengths, size, ranks, rank, shuffle, self.seed)
         sampler.set_epoch(self.trainer.current_epoch if self.trainer else 0)  # A resumed run's workers start early.
         return DataLoader(
-            Examples(examples, store, keys),
+            Examples(examples, store, keys),  # type: ignore[arg-type]
             batch_size=size,
             sampler=sampler,
             collate_fn=partial(Batch.collate, files=self.video_files),
@@ -238,10 +239,6 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
 
     def _read_features(self, example: Example) -> Features:
         return self._features.store.read(self._loaded.found.keys[example.id], example.duration)
-
-    @property
-    def _has_features(self) -> bool:
-        return not (self.features is None or (isinstance(self.features, str) and not self.features))
 
     @cached_property
     def _features(self) -> _Features:
@@ -265,7 +262,7 @@ class ParagraphDataModule(L.LightningDataModule, ABC):
             raise DataError(f"This {type(self).__name__} has no videos. Check its annotation files.")
         checks.require_words(splits)
         videos, features = self.open_videos(), None
-        if not (videos or self._has_features):
+        if not videos and self.features is None:
             splits = checks.keep_apart_by_name(splits)
         if videos:
             found, _ = checks.find_videos(splits, videos, videos.measure, self.skip_missing)

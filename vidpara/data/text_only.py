@@ -39,7 +39,7 @@ class TextOnlyDataModule(VideoTextDataModule):
 
     def read_splits(self) -> Splits:
         """Read and return the text of each split."""
-        if self.videos or self.features:
+        if self.videos or self.features is not None:
             raise SettingError("TextOnlyDataModule makes its own features. Leave out videos= and features=.")
         return super().read_splits()
 

@@ -203,6 +203,8 @@ class RunFolder(Checkpoint):
             has_model = (self.model / WEIGHTS).exists()
             found = self._record.differences(run) if self.checkpoint.exists() or has_model else {}
             found.pop("length", None)
+            if continues and self.checkpoint.exists() and _is_as_begun(model, self.checkpoint):
+                found.pop("model", None)  # The record has the settings that were asked for, which a run may predate.
             if found:
                 raise ModelError(
                     f"{self.folder}: holds a run whose {' and '.join(found)} differed from this one's "
@@ -256,12 +258,16 @@ def _check_length(trainer: L.Trainer, path: PathLike) -> None:
             )
 
 
+def _is_as_begun(model: VidparaModule, checkpoint: Path) -> bool:
+    begun = read_checkpoint(checkpoint).get("hyper_parameters", {})
+    return describe_settings(begun) == describe_settings(model.saved_hparams())
+
+
 def _rebuild_as_begun(model: VidparaModule, checkpoint: Path) -> None:
     """Give `model` the settings of the same run's checkpoint, since presets and vocabularies change with releases."""
-    begun = describe_settings(read_checkpoint(checkpoint).get("hyper_parameters", {}))
-    if begun == (asked := describe_settings(model.saved_hparams())):
+    if _is_as_begun(model, checkpoint):
         return
-    rebuilt = type(model).from_pretrained(checkpoint)
+    rebuilt, asked = type(model).from_pretrained(checkpoint), describe_settings(model.saved_hparams())
     if kept := [name for name, value in describe_settings(rebuilt.saved_hparams()).items() if asked.get(name) != value]:
         warn(f"{checkpoint.parent}: an earlier vidpara began this run, so it resumes with its own {', '.join(kept)}.")
         rebuilt._given_settings, rebuilt._loaded_from = model._given_settings, model._loaded_from

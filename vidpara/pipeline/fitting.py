@@ -179,7 +179,8 @@ class Fitting:
 
         stages = pipeline.stages if captions else {"proposer": pipeline.proposer}
         features = any(getattr(stage, "needs_features", True) for stage in stages.values())
-        videos = [e.id for e in examples], self.data.with_splits(train=examples, val=[]).fingerprint(features)
+        textless = [Example(e.id, (), duration=e.duration) for e in examples]  # Edited references change no candidate.
+        videos = [e.id for e in examples], self.data.with_splits(train=textless, val=[]).fingerprint(features)
         key = digest({role: fingerprint(stage) for role, stage in stages.items()}, videos)
         prefix = f"{'candidates' if captions else 'proposals'}-{split}"
         # One rank decides, since the fingerprint of a user's own object can differ between processes.

@@ -1,4 +1,4 @@
-"""Training one stage to the end, on any number of processes, and only once."""
+"""Training one stage to the end, only once, on any number of processes."""
 
 import copy
 import inspect
@@ -98,17 +98,13 @@ class StageTraining(NamedTuple):
         Returns:
             The folder, and whether an earlier release named it.
         """
-        options = {name: value for name, value in self.options.items() if name not in ("strategy", "profiler")}
-        with trainer_settings():
-            trainer = L.Trainer(
-                **options | {"callbacks": self._callbacks(), "logger": False, "enable_checkpointing": True}
-            )
-        run = Run(self.model, self.data, trainer, self.origin, self.seed)
-        own = parent / f"{role}-{digest(run.identity)}"
+        run = Run(self.model, self.data, _probe_trainer(self.options), self.origin, self.seed)
+        if (own := parent / f"{role}-{digest(run.identity)}").exists():
+            return own, False
         records = [RunRecord(path) for path in sorted(parent.glob(f"{role}-*")) if RunFolder(path).model.exists()]
         same = [record for record in records if (adopt or record.is_current) and not record.differences(run)]
         same = [record for record in same if record.is_current][:1] or same
-        if own.exists() or len(same) != 1:  # Several earlier runs, such as folds, may look alike.
+        if len(same) != 1:  # Several runs of an earlier release, such as folds, may look alike.
             return own, False
         same[0].resume(run)
         return same[0].folder, True
@@ -135,8 +131,7 @@ class StageTraining(NamedTuple):
         run.fit(trainer, self.model, self.data, self.origin, seed=self.seed)
 
     def _callbacks(self) -> list[L.Callback]:
-        given = self.options.get("callbacks") or []
-        given = [given] if isinstance(given, L.Callback) else given
+        given = _listed(self.options.get("callbacks"))
         # Early stopping remembers its best score, which must not carry over from one stage to the next.
         return [copy.deepcopy(callback) if describe_callbacks([callback]) else callback for callback in given]
 
@@ -160,10 +155,15 @@ def check_trainer_options(options: Mapping[str, Any]) -> None:
 
 
 def _probe_trainer(options: Mapping[str, Any]) -> L.Trainer:
-    """Build a Trainer only to ask it how many processes these options mean."""
-    hardware = {name: options[name] for name in ("accelerator", "devices", "num_nodes", "plugins") if name in options}
+    """Build a Trainer only to ask it what these options mean."""
+    given = {name: value for name, value in options.items() if name not in ("batch_size", "strategy", "profiler")}
+    given |= {"logger": False, "enable_checkpointing": True, "callbacks": _listed(given.get("callbacks"))}
     with trainer_settings():
-        return L.Trainer(**hardware, logger=False)
+        return L.Trainer(**given)
+
+
+def _listed(callbacks: L.Callback | Sequence[L.Callback] | None) -> list[L.Callback]:
+    return [callbacks] if isinstance(callbacks, L.Callback) else list(callbacks or [])
 
 
 def _run_attached(command: list[str], environment: dict[str, str]) -> int:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from vidpara.records import Caption, Segment
+from vidpara.storage import hub
 from vidpara.storage.caching import cache_folder, digest, file_fingerprint, tensors_fingerprint
 
 if TYPE_CHECKING:
@@ -193,7 +194,7 @@ class EarlierRun:
 
     def _same_size(self, data: "ParagraphDataModule", trainer: "L.Trainer") -> bool:
         epoch = self.saved.get("loops", {}).get("fit_loop", {}).get("epoch_loop.batch_progress", {})
-        if not epoch.get("is_last_batch") or str(trainer.limit_train_batches) != "1.0" or trainer.overfit_batches:
+        if not epoch.get("is_last_batch") or str(trainer.limit_train_batches) != "1.0":
             return True
         train, ranks = data.examples("train"), trainer.world_size
         counts = len(train), sum(len(example.references) for example in train)
@@ -282,13 +283,14 @@ def is_earlier_failure_list(path: Path, record_of: Callable[[str], dict[str, Any
     return bool(records) and all("stamp" in record and "settings" not in record for record in records)
 
 
-def earlier_extractor_fingerprint(folder_or_id: str, step: float, commit: str | None = None) -> str:
-    """Identify a feature extractor as 0.1.0 did or, given a hub model's `commit`, as 0.2.0 did."""
-    if (folder := Path(folder_or_id)).is_dir():
-        return digest(
-            [str(folder.resolve()), *(earlier_stamp(f) for f in sorted(folder.iterdir()) if f.is_file())], step
-        )
-    return digest([folder_or_id, *filter(None, [commit])], step)
+def earlier_extractor_fingerprints(name: str, step: float, video: Path) -> list[str]:
+    """List what 0.1.0 and 0.2.0 may have called a feature extractor, when they read a video at the path `video`."""
+    if (folder := hub.local_folder(name)) is None:
+        return [digest([name], step), digest([name, hub.commit(name)], step)]
+    # They hashed the folder's absolute path, and it may have moved since, along with the video.
+    parts, stamps = folder.resolve().parts, [earlier_stamp(f) for f in sorted(folder.iterdir()) if f.is_file()]
+    places = {root.joinpath(*parts[first:]) for root in video.parents for first in range(len(parts))}
+    return [digest([str(place), *stamps], step) for place in places]
 
 
 def earlier_fingerprints(pipeline: "Pipeline") -> list[str]:

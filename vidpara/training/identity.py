@@ -85,12 +85,13 @@ class Run:
         given = getattr(trainer, "callbacks", [])
         # To Lightning, 1 is one batch and 1.0 is all of them. As text, the two are not equal.
         settings = {name: str(getattr(trainer, name)) for name in _TRAINER_SETTINGS}
+        scoring = {"monitor": self.monitor, "protocol": model.protocol}
         length = {name: getattr(trainer, name) for name in ("min_epochs", "max_epochs", "min_steps", "max_steps")}
         self.identity: Identity = {
             "model": {"class": type(model).__name__} | describe_settings(model.saved_hparams()) | origin,
             "data": data,
             "seed": {} if self.seed is None else {"seed": self.seed},
-            "trainer": settings | {"callbacks": describe_callbacks(given), "monitor": self.monitor},
+            "trainer": settings | scoring | {"callbacks": describe_callbacks(given)},
             "length": length | {"max_time": [c.time_remaining() for c in given if isinstance(c, callbacks.Timer)]},
         }
 
@@ -137,8 +138,8 @@ class RunRecord:
     def resume(self, run: Run) -> None:
         """Record that `run` continues the folder's run, keeping what only that one knows."""
         saved = self.read() if self.is_current else {"seed": self._identity(run).get("seed", {})}
-        groups = {group: saved.get(group, {}) | entries for group, entries in run.identity.items()}
-        self.update(version=_VERSION, **groups)
+        groups = {group: entries | saved.get(group, {}) for group, entries in run.identity.items()}
+        self.update(version=_VERSION, **groups | {"length": run.identity["length"]})
 
     def update(self, **entries: Any) -> None:
         """Add or replace some of the record's top-level entries."""
