@@ -1,14 +1,18 @@
+import csv
 import json
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.toys import films
 from vidpara import Caption, Paragraph, VidparaError, export
-from vidpara.export.chapters import short_title
+from vidpara.export.rendering import LAYOUTS
 from vidpara.readers.captions import read_predictions
-from vidpara.stages import Narrator
+from vidpara.records import Section
 
 HOSTILE = '<script>alert("x")</script> --> {{ 7 * 7 }}.'
 
@@ -48,12 +52,12 @@ def test_text_and_json(paragraph):
     assert export.render(paragraph) == f"{HOSTILE} It ends.\n"
     results = json.loads(export.render([paragraph, paragraph], "json"))["results"]
     assert len(results) == 2, "a repeated id loses nothing"
-    assert results["<b>id"][0] == {"sentence": HOSTILE, "timestamp": [0, 2]}
+    assert results["<b>id"][0] == {"sentence": HOSTILE, "timestamp": [0, 2], "score": 1.0}
 
 
 def test_subtitles(tmp_path):
     export.save(Paragraph([Caption("Hi", start=59.9996, end=3661.5)]), tmp_path / "a.srt")
-    assert (tmp_path / "a.srt").read_text() == "1\n00:01:00,000 --> 01:01:01,500\nHi.\n\n"
+    assert (tmp_path / "a.srt").read_text() == "1\n00:01:00,000 --> 01:01:01,500\nHi.\u2060\n\n"
     with pytest.raises(VidparaError, match="need times"):
         export.render(Paragraph([Caption("Hi")]), "vtt")
 
@@ -71,56 +75,54 @@ def test_the_page_finds_its_video_by_a_quoted_relative_address(paragraph, tmp_pa
     assert [found["data-start"] for _, found in tags if found.get("class") == "sentence"] == ["0.0", "4.0"]
 
 
-def test_every_format_keeps_seen_and_heard_apart(tmp_path):
+@pytest.mark.parametrize("format", ["text", "json", "csv", "srt", "vtt", "html"])
+def test_every_format_keeps_seen_and_heard_apart(format, tmp_path):
+    captions = [Caption("A pan.", start=1, end=4), Caption("Melt it.", start=2, end=3, heard=True)]
+    export.save(Paragraph(captions, video_id="a"), path := tmp_path / f"a{export.SUFFIXES[format]}")
+    assert [(c.text, c.heard) for c in export.load(path).captions] == [("A pan.", False), ("Melt it.", True)]
+
+
+def test_the_page_shows_speech_and_doubt():
     speech = [Caption("Hello.", start=0, end=1, heard=True), Caption("Melt it.", start=2, end=3, heard=True)]
-    paragraph = Paragraph([Caption("A pan.", start=1, end=4), speech[1]], video_id="a", speech=speech)
-    export.save(paragraph, tmp_path / "a.json")
-    document = json.loads((tmp_path / "a.json").read_text())
-    assert [entry.get("heard") for entry in document["results"]["a"]] == [None, True]
-    assert [entry["sentence"] for entry in document["speech"]["a"]] == ["Hello.", "Melt it."]
-    assert read_predictions(tmp_path / "a.json") == {"a": ["A pan.", "Melt it."]}
-    for format in "srt", "vtt":
-        assert {"A pan.", "[Speech] Melt it."} <= set(export.render(paragraph, format).splitlines())
-    assert export.render(paragraph, "chapters") == "0:00 A pan\n"
-    text = " ".join(Page(export.render(paragraph, "html")).text.split())
-    assert "A pan. Speech Melt it." in text
-    assert "Transcript 2 sentences 0:00Hello." in text
+    seen = [Caption("A pan.", start=1, end=2, confidence=0.9), Caption("A cat.", start=4, end=5, confidence=0.2)]
+    page = Page(Paragraph([seen[0], speech[1], seen[1]], speech=speech)._repr_html_())
+    assert "A pan. Speech Melt it. A cat." in " ".join(page.text.split())
+    assert "Transcript 2 sentences 0:00Hello." in " ".join(page.text.split())
+    classes = [found["class"] for tag, found in page.tags if tag == "span" and "class" in found]
+    assert classes == ["sentence", "sentence heard", "sentence doubtful"]
 
 
-def test_chapters_start_at_zero_and_rise(tmp_path):
-    starts = {"Last.": 3725.9, "First.": 4, "Same second.": 4.5, "Second.": 59.9, "Then second.": 70}
-    paragraph = Paragraph([Caption(text, start=start, end=start + 1) for text, start in starts.items()])
-    export.save(paragraph, tmp_path / "a.chapters.txt")
-    assert (tmp_path / "a.chapters.txt").read_text() == "0:00 First\n0:59 Second\n1:02:05 Last\n"
-    with pytest.raises(VidparaError, match="one video"):
-        export.render([paragraph, paragraph], "chapters")
-    with pytest.raises(VidparaError, match="chapters need times"):
-        export.render(Paragraph([Caption("Hi")]), "chapters")
+def test_sections_have_titles_and_paragraphs_and_only_the_sentences_are_scored(tmp_path):
+    captions = [Caption(text, start=start, end=start + 5) for text, start in [("One.", 0), ("Two.", 9), ("Six.", 3700)]]
+    paragraph = Paragraph(captions, video_id="a", sections=[Section("Low", 0, 3600), Section("High", 3600, 3800)])
+    assert export.render(paragraph) == "## 0:00 Low\nOne. Two.\n\n## 1:00:00 High\nSix.\n"
+    assert "0:00 Low One. Two. 1:00:00 High Six." in " ".join(Page(export.render(paragraph, "html")).text.split())
+    for suffix in ".txt", ".json":
+        export.save(paragraph, tmp_path / suffix[1:] / f"a{suffix}")
+        assert " ".join(read_predictions(tmp_path / suffix[1:])["a"]) == "One. Two. Six."
 
 
-@pytest.mark.parametrize(
-    ("sentence", "title"),
-    [
-        ("A person is opening a door.", "Opening a door"),
-        ("Then she sits down.", "Sits down"),
-        ("He is tired.", "He is tired"),
-        ("A dog is chasing a red ball, which rolls under a parked car.", "A dog chasing a red ball"),
-        ('A slide with the title "Results for 2024" appears.', "Results for 2024"),
-        (
-            "Ein Mann öffnet langsam die schwere Haustür seiner Nachbarin.",
-            "Ein Mann öffnet langsam die schwere Haustür…",
-        ),
-        ("字" * 60 + "。", "字" * 47 + "…"),
-        ("...", "..."),
-    ],
-)
-def test_titles_are_short(sentence, title):
-    assert short_title(sentence) == title
+def test_a_spreadsheet_runs_no_formula_and_vidpara_reads_the_text_back(tmp_path):
+    texts = ["=1+1", "-18 °C", "@home", "'=quoted", "'tis", 'a, "b"']
+    paragraph = Paragraph([Caption(text, start=n, end=n + 0.5) for n, text in enumerate(texts)], video_id="-id")
+    export.save(paragraph, tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(file) for cell in row)
+    assert export.load(tmp_path / "a.csv") == paragraph
 
 
-def test_chapter_titles_leave_out_the_narration():
-    texts = ['The video shows the words "Setup".', 'The video shows a slide titled "Costs".', "The video shows a lake."]
-    texts += ["A person is rowing.", "A person is swimming."]
-    captions = Narrator().write([Caption(text, start=9 * i, end=9 * i + 9) for i, text in enumerate(texts)])
-    titles = [line.split(" ", 1)[1] for line in export.render(Paragraph(captions), "chapters").splitlines()]
-    assert titles == ["Setup", "Costs", "A lake", "Rows", "Swim"]
+awkward = st.lists(
+    st.sampled_from(["a", " ", ": ", ":", '"', "'", "=", "#", ",", "\n", "é", "</article>", "\\"]),
+    min_size=1,
+    max_size=4,
+).map("".join)
+
+
+@pytest.mark.parametrize("format", LAYOUTS)
+@given(st.dictionaries(awkward, st.tuples(st.lists(awkward, max_size=2), st.booleans()), min_size=1, max_size=3))
+def test_a_file_of_several_videos_splits_into_the_parts_that_it_was_joined_from(format, videos):
+    layout, parts = LAYOUTS[format], {}
+    for video, (texts, is_long) in videos.items():
+        sections = [Section(video, 0, 1), Section("", 1, 2)] * is_long
+        parts[video] = layout.part(video, Paragraph([Caption(text) for text in texts], sections=sections), Path())
+    assert layout.split(layout.join(parts).lstrip("\ufeff")) == parts

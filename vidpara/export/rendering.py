@@ -1,41 +1,72 @@
-"""Choosing an output format, and writing the two simplest: text and JSON."""
+"""The output formats, and the two simplest of them: text and CSV."""
 
+import csv
+import io
 import json
-from collections.abc import Iterable, Mapping
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from vidpara.errors import SettingError, require_choice
-from vidpara.export import subtitles
+from vidpara.errors import SettingError, known_options, require_choice
+from vidpara.export import html, results, subtitles
 from vidpara.paths import PathLike
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import write_text
-from vidpara.storage.submission import entries, submission
 
-SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "html": ".html", "chapters": ".chapters.txt"}
-ONE_VIDEO_FORMATS = {"srt": "A subtitle file", "vtt": "A subtitle file", "chapters": "A chapter list"}
+SUFFIXES = {
+    "text": ".txt",
+    "json": ".json",
+    "csv": ".csv",
+    "srt": ".srt",
+    "vtt": ".vtt",
+    "html": ".html",
+    "chapters": ".chapters.txt",
+}
+CSV_COLUMNS = ["video", "start", "end", "sentence", "confidence", "heard", "speaker"]
+
+_FORMULA = re.compile(r"'*[=+\-@]")
+_LABEL = re.compile(r'(?:("(?:[^"\\\n]|\\.)*")|([^\s"#].*?)):[ \n]')
 
 
+class Layout(NamedTuple):
+    """How a format holds several videos. Each has a *part*, which can be replaced without a change to the others.
+
+    Attributes:
+        part: Given a video's id, its paragraph and the file's folder, returns its part.
+        join: Returns the file of some parts, keyed by video id.
+        split: Undoes `join`. Returns None for a file that holds anything else.
+    """
+
+    part: Callable[[str, Paragraph, Path], Any]
+    join: Callable[[Mapping[str, Any]], str]
+    split: Callable[[str], dict[str, Any] | None]
+
+
+@known_options
 def render(paragraphs: Paragraph | Iterable[Paragraph], format: str = "text") -> str:
     """Return one or more paragraphs as the contents of a file.
 
     Args:
         paragraphs: The paragraphs. Subtitles and chapters take only one.
-        format: ``text``, ``json``, ``srt``, ``vtt``, ``chapters`` or ``html``. The HTML page looks for each video
-            as if the page were saved in the working directory; `save` gets this right for any folder.
+        format: ``text``, ``json``, ``csv``, ``srt``, ``vtt``, ``chapters`` or ``html``. The HTML page looks for each
+            video as if the page were saved in the working directory; `save` gets this right for any folder.
 
     Returns:
         The text of the file.
 
-    Example:
+    Examples:
         >>> from vidpara import Caption, Paragraph
-        >>> captions = [Caption("A person is boiling water.", start=2, end=70), Caption("Tea.", start=75, end=80)]
-        >>> print(render(Paragraph(captions), "chapters"), end="")
-        0:00 Boiling water
-        1:15 Tea
+        >>> paragraph = Paragraph([Caption("Water boils.", start=2, end=70)], video_id="tea")
+        >>> print(render(paragraph, "csv"), end="")
+        video,start,end,sentence,confidence,heard,speaker
+        tea,2,70,Water boils.,,,
     """
     return _render(paragraphs, format, Path())
 
 
+@known_options
 def save(paragraphs: Paragraph | Iterable[Paragraph], path: PathLike, format: str | None = None) -> None:
     """Write one or more paragraphs to a file, atomically.
 
@@ -54,43 +85,18 @@ def format_of(path: PathLike | None) -> str:
     return max(matching, key=lambda format: len(SUFFIXES[format]), default="text")
 
 
-def text_line(paragraph: Paragraph, label: str | None) -> str:
-    """Return `paragraph` as one line of text, after its `label` if it has one."""
-    return f"{label}: {paragraph.text}\n" if label else f"{paragraph.text}\n"
-
-
 def _render(paragraphs: Paragraph | Iterable[Paragraph], format: str, folder: Path) -> str:
     require_choice("format", format, SUFFIXES)
     named = _by_id([paragraphs] if isinstance(paragraphs, Paragraph) else paragraphs)
-    if format == "text":
-        return "".join(text_line(paragraph, video if len(named) > 1 else None) for video, paragraph in named.items())
-    if format == "json":
-        return _to_json(named)
-    if format == "html":
-        from vidpara.export.html import to_page  # Imported late, like the chapters, so that --help is instant.
-
-        return to_page(named, folder)
+    if format in LAYOUTS and (format != "text" or len(named) != 1):  # The text of one video has no label.
+        layout = LAYOUTS[format]
+        return layout.join({video: layout.part(video, paragraph, folder) for video, paragraph in named.items()})
     if len(named) != 1:
-        raise SettingError(f"{ONE_VIDEO_FORMATS[format]} holds one video, not {len(named)}. Write one file for each.")
-    (paragraph,) = named.values()
-    if format == "chapters":
-        from vidpara.export.chapters import to_chapters
+        raise SettingError(f"The format {format} holds one video, not {len(named)}. Write one file for each.")
+    from vidpara.export.chapters import to_chapters  # Imported late, so that --help is instant.
 
-        return to_chapters(paragraph)
-    return subtitles.to_srt(paragraph) if format == "srt" else subtitles.to_vtt(paragraph)
-
-
-def _to_json(paragraphs: Mapping[str, Paragraph]) -> str:
-    """Write the submission format, with two additions that scorers ignore: ``heard`` marks, and the transcripts."""
-    results = {
-        video: [
-            entry | {"heard": True} if caption.heard else entry
-            for caption, entry in zip(paragraph.captions, entries(paragraph.captions), strict=True)
-        ]
-        for video, paragraph in paragraphs.items()
-    }
-    speech = {video: entries(paragraph.speech) for video, paragraph in paragraphs.items() if paragraph.speech}
-    return json.dumps(submission(results) | ({"speech": speech} if speech else {}), indent=1, ensure_ascii=False) + "\n"
+    writers = {"text": _to_text, "srt": subtitles.to_srt, "vtt": subtitles.to_vtt, "chapters": to_chapters}
+    return writers[format](*named.values())
 
 
 def _by_id(paragraphs: Iterable[Paragraph]) -> dict[str, Paragraph]:
@@ -102,3 +108,72 @@ def _by_id(paragraphs: Iterable[Paragraph]) -> dict[str, Paragraph]:
             name += f"-{number}"
         named[name] = paragraph
     return named
+
+
+def _to_text(paragraph: Paragraph) -> str:
+    """Return one line or, for a long video, a Markdown heading and a line for each section."""
+    sections = [
+        f"## {subtitles.clock(section.start)} {' '.join(section.title.split())}\n{part.text}".rstrip() + "\n"
+        for section, part in paragraph.by_section()
+    ]
+    return "\n".join(sections) or f"{paragraph.text}\n"
+
+
+def _labelled_text(video: str, paragraph: Paragraph, _: Path) -> str:
+    """Return ``id: paragraph``, or the id above its indented sections. An id that could be misread is quoted."""
+    label = json.dumps(video, ensure_ascii=False) if re.search(r'^[\s"#]|: |[\n\r]', video) else video
+    text = _to_text(paragraph)
+    return f"{label}:\n{textwrap.indent(text, '  ')}" if paragraph.sections else f"{label}: {text}"
+
+
+def _split_text(text: str) -> dict[str, str] | None:
+    blocks = re.split(r"(?<=\n)(?=\S)", text.rstrip("\n") + "\n")
+    labels = [_LABEL.match(block) for block in blocks]
+    parts = {
+        json.loads(label[1]) if label[1] else label[2]: block
+        for label, block in zip(labels, blocks, strict=True)
+        if label
+    }
+    return parts if len(parts) == len(blocks) else None
+
+
+def _csv_rows(video: str, paragraph: Paragraph, _: Path) -> list[list[str]]:
+    """Return a row for each sentence. A video with none has a row of its id alone, so that it is not forgotten."""
+    rows = [
+        [video, c.start, c.end, " ".join(c.text.split()), c.confidence, "true" if c.heard else "", c.speaker]
+        for c in paragraph.captions
+    ]
+    return [[_cell(value) for value in row] for row in rows or [[video, *[None] * (len(CSV_COLUMNS) - 1)]]]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):  # After an apostrophe, a spreadsheet shows a formula and does not run it.
+        return f"'{value}" if _FORMULA.match(value) else value
+    return "" if value is None else f"{float(value):.3f}".rstrip("0").rstrip(".")
+
+
+def _join_csv(parts: Mapping[str, list[list[str]]]) -> str:
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerows([CSV_COLUMNS, *(row for rows in parts.values() for row in rows)])
+    text = table.getvalue()
+    return text if text.isascii() else "\ufeff" + text  # Excel needs the byte order mark to read UTF-8.
+
+
+def _split_csv(text: str) -> dict[str, list[list[str]]] | None:
+    header, *rows = filter(None, csv.reader(io.StringIO(text)))
+    parts: dict[str, list[list[str]]] = {}
+    for row in rows:
+        parts.setdefault(row[0].removeprefix("'") if _FORMULA.match(row[0]) else row[0], []).append(row)
+    return parts if header == CSV_COLUMNS else None
+
+
+LAYOUTS = {
+    "text": Layout(_labelled_text, lambda parts: "".join(parts.values()), _split_text),
+    "json": Layout(
+        lambda _video, paragraph, _folder: results.to_result(paragraph),
+        results.join_results,
+        lambda text: results.split_results(json.loads(text)),
+    ),
+    "csv": Layout(_csv_rows, _join_csv, _split_csv),
+    "html": Layout(html.to_article, html.join_articles, html.split_articles),
+}

@@ -1,30 +1,30 @@
-"""Writing SRT and WebVTT."""
+"""Writing SRT and WebVTT. Each file is marked as vidpara's, so that its descriptions are never taken for speech."""
 
 import html
 import re
 from collections.abc import Iterator
 
 from vidpara.errors import DataError
+from vidpara.readers.subtitles import DESCRIPTIONS_NOTE, SPEECH_LABEL, WORD_JOINER
 from vidpara.records import Caption, Paragraph, Segment
 
-DESCRIPTIONS_NOTE = "NOTE Descriptions written by vidpara"  # Keeps the transcriber from taking the file for speech.
-SPEECH_LABEL = "[Speech] "
-
 # SRT has no escapes. An invisible word joiner keeps a player from reading a tag, an entity or a cue's arrow.
-_WORD_JOINER = "\u2060"
 _SRT_MARKUP = re.compile(r"(?<=[<{\\])|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
 
 
 def to_srt(paragraph: Paragraph) -> str:
     """Return an SRT file with one cue for each sentence of `paragraph`."""
-    cues = ((times, _SRT_MARKUP.sub(_WORD_JOINER, text)) for times, text in _cues(paragraph, ","))
-    return "".join(f"{number}\n{times}\n{text}\n\n" for number, (times, text) in enumerate(cues, 1))
+    blocks = []
+    for number, (times, text) in enumerate(_cues(paragraph, ","), 1):
+        mark = WORD_JOINER if number == 1 else ""  # SRT has no notes either, so this stands for DESCRIPTIONS_NOTE.
+        blocks.append(f"{number}\n{times}\n{_SRT_MARKUP.sub(WORD_JOINER, text)}{mark}\n\n")
+    return "".join(blocks)
 
 
 def to_vtt(paragraph: Paragraph) -> str:
     """Return a WebVTT file with one cue for each sentence of `paragraph`."""
     cues = "".join(f"{times}\n{html.escape(text, quote=False)}\n\n" for times, text in _cues(paragraph, "."))
-    return f"WEBVTT\n\n{DESCRIPTIONS_NOTE}\n\n" + cues.replace("\\", "\\" + _WORD_JOINER)
+    return f"WEBVTT\n\n{DESCRIPTIONS_NOTE}\n\n" + cues.replace("\\", "\\" + WORD_JOINER)
 
 
 def timed_sentences(paragraph: Paragraph, purpose: str) -> list[tuple[Segment, Caption]]:
@@ -37,9 +37,15 @@ def timed_sentences(paragraph: Paragraph, purpose: str) -> list[tuple[Segment, C
     if len(timed) < len(paragraph.captions):
         raise DataError(
             f"{paragraph.video_id or 'The paragraph'}: {purpose} need times, and these captions have none. "
-            "Choose the format text, json or html."
+            "Choose the format text, json, csv or html."
         )
     return sorted((pair for pair in timed if pair[1].sentence), key=lambda pair: pair[0].start)
+
+
+def clock(seconds: float) -> str:
+    """Write a time as ``m:ss``, or as ``h:mm:ss`` from one hour on. It rounds down, as players do."""
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
 def _cues(paragraph: Paragraph, decimal: str) -> Iterator[tuple[str, str]]:

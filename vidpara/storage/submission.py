@@ -16,6 +16,14 @@ def submission(results: dict[str, Any]) -> dict[str, Any]:
     return {"version": "VERSION 1.0", "external_data": external, "results": results}
 
 
+def is_own_submission(document: Any) -> bool:
+    """Tell whether parsed JSON came from `submission`."""
+    match document:
+        case {"external_data": {"details": str(details)}}:
+            return details.startswith("Written by vidpara")
+    return False
+
+
 def write_submission(path: PathLike, results: dict[str, list[Any]]) -> list[Path]:
     """Write each video's `entries` to a JSON file, and return the files that were written.
 
