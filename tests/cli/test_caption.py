@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,7 +91,8 @@ def test_extract_records_its_extractor_and_resumes(run, encoder, tmp_path):
     assert "3 already done" in run(*job)[2]
     assert "3 written" in run(*job, "--step", "0.5")[2]
     features = read_features(tmp_path / "features/a.npz")
-    assert (features.spec.extractor, features.times.tolist()) == (encoder, [0.25, 0.75, 1.25, 1.75])
+    assert features.spec.extractor.startswith(Path(encoder).name)
+    assert features.times.tolist() == [0.25, 0.75, 1.25, 1.75]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_extract_records_its_extractor_and_resumes(run, encoder, tmp_path):
         (["films", "--shard", "2/2"], "not a shard"),
         (["films/a.mp4", "--output", "films/a.mp4"], "would be overwritten"),
         (["films", "--output", "films/a.mp4/out.json"], "cannot be written"),
-        (["films", "--max-frames", "4"], "no VLM"),
+        (["films", "--max-frames", "4"], "max_frames"),
     ],
 )
 def test_mistakes_are_one_line(arguments, cause, run):

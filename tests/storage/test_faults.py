@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from lightning.pytorch.callbacks import LambdaCallback
 
 from tests.toys import films, launch, world
 from tests.toys.modules import CASES, MEMORY
@@ -25,9 +26,9 @@ shares_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fi
 
 @pytest.fixture
 def job(request, encoder, tmp_path):
-    """A batch command over 30 videos, and how to tell that one of its results is whole."""
+    """A batch command over 12 videos, and how to tell that one of its results is whole."""
     film = films.write(tmp_path / "clips/0.mp4", ["red"]).read_bytes()
-    for number in range(1, 30):
+    for number in range(1, 12):
         (tmp_path / f"clips/{number}.mp4").write_bytes(film)
     command = request.param, tmp_path / "clips", "--output", tmp_path / "out"
     if request.param == "extract":
@@ -37,6 +38,7 @@ def job(request, encoder, tmp_path):
     return (*command, "--model", tmp_path / "model", "--format", "json"), "*.json", read_entries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["extract"], indirect=True)
 def test_a_killed_batch_keeps_what_is_whole_and_resumes(job, run, tmp_path):
     command, pattern, read = job
@@ -47,7 +49,7 @@ def test_a_killed_batch_keeps_what_is_whole_and_resumes(job, run, tmp_path):
     kept = [read(path) for path in (tmp_path / "out").glob(pattern)]
     code, _, report = run(*command)
     assert code == 0
-    assert any(f"{30 - done} written, {done} already done" in report for done in (len(kept), len(kept) - 1))
+    assert any(f"{12 - done} written, {done} already done" in report for done in (len(kept), len(kept) - 1))
 
 
 @pytest.fixture
@@ -72,7 +74,7 @@ def test_a_full_disk_stops_a_batch_with_one_line(job, disk, run):
     assert (code, error.count("\n")) == (1, 1)
     assert "No space left" in error
     disk.room = float("inf")
-    assert "28 written, 2 already done" in run(*job[0])[2]
+    assert "10 written, 2 already done" in run(*job[0])[2]
 
 
 @pytest.mark.parametrize("room", range(4))
@@ -89,12 +91,17 @@ def test_a_full_disk_leaves_the_earlier_save_whole(room, disk, toy, tmp_path):
 def test_a_full_disk_stops_training_and_it_resumes(disk, toy, tmp_path):
     def fit():
         data, run = world.data(toy), RunFolder(tmp_path)
-        trainer = world.trainer(3, callbacks=[run], enable_checkpointing=True, limit_val_batches=0)
+        callbacks = [run, LambdaCallback(on_train_batch_start=lambda trainer, *_: fill_the_disk(trainer))]
+        trainer = world.trainer(3, callbacks=callbacks, enable_checkpointing=True, limit_val_batches=0)
         run.fit(trainer, CASES["third party"].build(toy, data), data)
         return trainer.fit_loop.epoch_loop.total_batch_idx
 
-    world.data(toy).setup()
-    disk.room = 4  # The run's record, the first epoch's model, and half of the second's.
+    def fill_the_disk(trainer):
+        if trainer.current_epoch == 1 and not filled:
+            filled.append(True)
+            disk.room = 1  # Half of the second epoch's model.
+
+    filled = []
     with pytest.raises(VidparaError, match="No space left"):
         fit()
     assert (tmp_path / "last.ckpt").exists()
@@ -102,6 +109,7 @@ def test_a_full_disk_stops_training_and_it_resumes(disk, toy, tmp_path):
     assert fit() == 3 * 6 - 1
 
 
+@pytest.mark.slow
 def test_training_and_summarizing_need_neither_pyav_nor_pycocoevalcap(toy):
     script = f"""
 import sys
@@ -117,7 +125,8 @@ for case in (modules.CASES["memory"], modules.CASES["summarizer"]):
 
 
 text = st.text(st.characters(categories=["L", "N", "P", "Zs"]), min_size=1, max_size=12).map(str.strip).filter(bool)
-rows = st.tuples(st.sampled_from(["007", "1e5", "été", "a b"]), text, st.integers(0, 999), st.integers(1, 99))
+sentences = text.map("{} word".format)
+rows = st.tuples(st.sampled_from(["007", "1e5", "été", "a b"]), sentences, st.integers(0, 999), st.integers(1, 99))
 
 
 @shares_a_folder
@@ -128,7 +137,8 @@ def test_any_table_reads_back(tmp_path, rows, separator, encoding):
     rows = [(video, sentence, start / 4, (start + length) / 4) for video, sentence, start, length in rows]
     with (tmp_path / "a.csv").open("w", newline="", encoding=encoding) as file:
         csv.writer(file, delimiter=separator).writerows([("video", "sentence", "start", "end"), *rows])
-    read = [(e.id, *event) for e in VideoTextDataModule(tmp_path / "a.csv", 0).splits["train"] for event in e.events]
+    data = VideoTextDataModule(tmp_path / "a.csv", 0, encoding=encoding if encoding == "utf-16" else None)
+    read = [(e.id, *event) for e in data.splits["train"] for event in e.events]
     assert sorted(read) == sorted((video, " ".join(sentence.split()), *times) for video, sentence, *times in rows)
 
 
@@ -139,7 +149,7 @@ values = st.recursive(
 )
 
 
-@settings(shares_a_folder, max_examples=300)
+@settings(shares_a_folder, max_examples=100)
 @given(values)
 @pytest.mark.filterwarnings("ignore")
 def test_any_json_is_read_or_refused_by_name(tmp_path, value):

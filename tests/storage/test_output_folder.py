@@ -1,27 +1,64 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
-from vidpara.errors import DataError
 from vidpara.storage.atomic import partial_path, write_text
-from vidpara.storage.output_folder import OutputFolder, WouldOverwriteError
+from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError
 
 
 @pytest.fixture(autouse=True)
 def _one_input(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
     Path("a.mp4").write_text("video")
 
 
-def produce(settings, extra=""):
-    folder = OutputFolder("out", ".txt", settings)
-    return folder.produce("a", Path("a.mp4"), lambda _, path: write_text(path, settings + extra), extra)
+def produce(settings, source="a.mp4", write=None):
+    """Return the name under which the result was written, or None if it was done already."""
+    folder = OutputFolder("out", ".txt")
+    if name := folder.pending("a", Path(source), Settings(lambda *_: settings)):
+        folder.write(name, write or (lambda path: write_text(path, settings)))
+    return name
 
 
 def test_a_result_is_redone_only_when_something_that_it_depends_on_changes():
-    assert [produce("x"), produce("x"), produce("y"), produce("y", "s"), produce("y", "s")] == [1, 0, 1, 1, 0]
-    assert Path("out/a.txt").read_text() == "ys"
+    assert [produce("x"), produce("x"), produce("y"), produce("y")] == ["a", None, "a", None]
+    assert Path("out/a.txt").read_text() == "y"
+    os.utime("a.mp4", (0, 0))
+    assert produce("y") is None
+
+
+def test_a_change_far_into_a_video_is_noticed_though_its_size_and_date_stay():
+    for ending in b"12":
+        Path("a.mp4").write_bytes(bytes(2**17) + bytes([ending]))
+        os.utime("a.mp4", (0, 0))
+        assert produce("x") == "a"
+
+
+def test_a_copy_is_not_redone_and_its_namesakes_keep_their_names(tmp_path, monkeypatch):
+    write_text("other/a.mp4", "another video")
+    names = [produce("x"), produce("x", "other/a.mp4")]
+    assert names[0] != names[1]
+    monkeypatch.chdir(shutil.copytree(".", tmp_path / "copy", copy_function=shutil.copy))
+    Path("other").rename("moved")
+    assert [produce("x"), produce("x", "moved/a.mp4")] == [None, None]
+    for source in ("a.mp4", "moved/a.mp4"):
+        write_text(source, f"{source}, cut again")
+    assert [produce("x"), produce("x", "moved/a.mp4")] == names
+
+
+def test_two_jobs_at_once_cannot_give_namesakes_one_file():
+    def write(path):
+        produce("second", "other/a.mp4")
+        write_text(path, "first")
+
+    write_text("other/a.mp4", "another video")
+    with pytest.raises(WouldOverwriteError, match="another job"):
+        produce("first", write=write)
+    assert Path(f"out/{produce('first')}.txt").read_text() == "first"
+    assert Path("out/a.txt").read_text() == "second"
 
 
 def test_a_corrected_result_counts_as_done_and_survives_new_settings():
@@ -36,13 +73,13 @@ def test_a_corrected_result_counts_as_done_and_survives_new_settings():
 
 
 def test_a_correction_made_while_the_new_result_is_computed_survives():
-    def write(_, path):
+    def write(path):
         Path("out/a.txt").write_text("corrected")
         write_text(path, "y")
 
     produce("x")
     with pytest.raises(WouldOverwriteError):
-        OutputFolder("out", ".txt", "y").produce("a", Path("a.mp4"), write)
+        produce("y", write=write)
     assert Path("out/a.txt").read_text() == "corrected"
 
 
@@ -63,14 +100,14 @@ def test_an_interruption_at_any_step_leaves_a_result_that_is_redone(renames, mon
     assert Path("out/a.txt").read_text() == "y"
 
 
-def test_a_users_own_failure_log_is_kept():
-    write_text("out/failures.log", "a.mp4: too dark.\n")
+@pytest.mark.parametrize("name", ["mine.txt", "a.txt"])
+def test_an_extra_file_gives_way_to_a_users_file_and_to_a_result(name):
+    write_text("out/mine.txt", "x")
     produce("x")
-    folder = OutputFolder("out", ".txt", "x")
-    folder.note_failure(DataError("b.mp4: damaged."))
-    assert (folder.failure_list.name, folder.failure_list.read_text()) == ("vidpara-failures.log", "b.mp4: damaged.\n")
-    OutputFolder("out", ".txt", "x")
-    assert [path.read_text() for path in Path("out").glob("*.log")] == ["a.mp4: too dark.\n"]
+    folder = OutputFolder("out", ".txt")
+    assert folder.write_extra(name, lambda: "extra").read_text() == "extra"
+    folder.remove_extra(name)
+    assert {path.name: path.read_text() for path in Path("out").glob("*.txt")} == {"a.txt": "x", "mine.txt": "x"}
 
 
 def test_old_partial_files_are_cleared_and_a_running_shards_are_not():

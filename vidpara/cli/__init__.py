@@ -2,10 +2,13 @@
 
 import io
 import os
+import signal
 import sys
+import threading
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -16,6 +19,7 @@ INTERRUPTED, TERMINATED = 130, 143  # The statuses that a shell gives after Ctrl
 COMMANDS = {  # Name: its module in this package, and its summary.
     "caption": ("caption", "Describe videos, folders of videos, or feature files."),
     "summarize": ("summarize", "Make paragraphs from candidate captions, subtitles or transcripts."),
+    "render": ("render", "Write saved or corrected results in another format. No model runs."),
     "evaluate": ("evaluate", "Score predicted paragraphs against references."),
     "extract": ("extract", "Write a feature file for each video."),
     "models": ("models", "List the pretrained models, or show one's card."),
@@ -33,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, as in files: the locale may lack a letter.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
-    with warnings.catch_warnings():
+    # Lightning handles SIGTERM in training, where it first saves a checkpoint.
+    with warnings.catch_warnings(), nullcontext() if options.module in _RECIPE_MODULES else _exiting_on_sigterm():
         _show_warnings_plainly()
         try:
             return import_module(f"vidpara.cli.{options.module}").run(options)
@@ -46,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except SystemExit as stop:
             if stop.code != TERMINATED:
                 raise
-            report("terminated. Run the same command again to resume.")
+            report("terminated. What was finished is kept. Run the same command again to finish.")
             return TERMINATED
         except BrokenPipeError:  # As with `| head`. Keep Python from flushing into it at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -66,6 +71,19 @@ def check_arguments(arguments: Sequence[str]) -> None:
 def report(message: object) -> None:
     """Print a message to stderr, as one line."""
     print("vidpara:", *str(message).splitlines(), file=sys.stderr)
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Unwind as after Ctrl-C, so that finished results are saved. By default Python would stop on the spot."""
+    if threading.current_thread() is not threading.main_thread():  # No other thread may handle signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _show_warnings_plainly() -> None:

@@ -2,34 +2,23 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidpara import export
 from vidpara.cli import flags
-from vidpara.cli.batch import fill_folder, for_each, named_inputs
-from vidpara.cli.output import Output
+from vidpara.cli.output import Output, named_inputs
 from vidpara.errors import SettingError
 from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from vidpara.readers.captions import read_entries
-from vidpara.records import DETAILS, Paragraph
+from vidpara.readers.subtitles import written_by_vidpara
+from vidpara.records import DETAILS
+from vidpara.storage import migrations
 from vidpara.storage.caching import digest
-from vidpara.storage.output_folder import OutputFolder
+from vidpara.storage.output_folder import Settings
 
 if TYPE_CHECKING:
     from vidpara.pipeline import Pipeline
-
-_PIPELINE_FLAGS = [
-    "max_sentences",
-    "vlm",
-    "server",
-    "prompt",
-    "language",
-    "detail",
-    "max_frames",
-    "device",
-    "precision",
-]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,6 +29,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     steering.add_argument("--prompt", metavar="TEXT", help="what the VLM is asked about each part of a video")
     steering.add_argument("--language", metavar="NAME", help="such as French; the VLM or the writer must know it")
     steering.add_argument("--detail", choices=DETAILS, help="how much to tell (normal)")
+    steering.add_argument(
+        "--no-check", dest="check", action="store_false", default=None, help="do not check sentences against the frames"
+    )
     steering.add_argument("--start", type=flags.time, metavar="TIME", help="describe from this time, as 90 or 1:30")
     steering.add_argument("--end", type=flags.time, metavar="TIME", help="describe up to this time")
 
@@ -47,8 +39,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     models.add_argument("--model", default="vpcsum-zeroshot", help="a zoo name, folder or hub id (%(default)s)")
     models.add_argument("--vlm", metavar="NAME", help="another image-text-to-text model, by hub id or folder")
     models.add_argument("--writer", metavar="NAME", help="a chat model or a ParagraphWriter, to rewrite the captions")
-    models.add_argument("--server", metavar="URL", help="run --vlm and --writer on this OpenAI-compatible server")
     models.add_argument("--max-frames", type=flags.count, metavar="N", help="the most frames that the VLM sees")
+    models.add_argument("--max-tokens", type=flags.count, metavar="N", help="the longest answer of the VLM or writer")
+    models.add_argument("--device-map", metavar="NAME", help="spread a large model over devices, such as with auto")
+
+    server = parser.add_argument_group("servers")
+    server.add_argument("--server", metavar="URL", help="run --vlm and --writer on this OpenAI-compatible server")
+    server.add_argument("--timeout", type=flags.time, metavar="SECONDS", help="how long to wait for each reply")
+    server.add_argument("--retries", type=flags.whole_number, metavar="N", help="how often to repeat a failed request")
 
     speech = parser.add_argument_group("speech")
     speech.add_argument("--speech", action="store_true", help="add what is said, from subtitles or else by Whisper")
@@ -60,28 +58,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     inputs = named_inputs(options, VIDEO_SUFFIXES, FEATURE_SUFFIXES)
-    output = Output(options, [*inputs.values(), *_transcripts(options, inputs.values())], len(inputs))
     if options.end is not None and options.end <= (options.start or 0):
         raise SettingError("--end is not after --start. Give a later end.")
+    output = Output(options, [*inputs.values(), *_transcripts(options, inputs.values())], inputs)
     pipeline = _pipeline(options)
+    pending = output.pending(inputs, options.shard, _settings(pipeline, options))
+    results = pipeline.describe_each(list(pending.values()), ids=list(pending), start=options.start, end=options.end)
+    return output.write_all(results, len(pending))
 
-    def describe(name: str, path: Path) -> Paragraph:
-        video = pipeline.open(path, options.start, options.end)
-        video.id = name
-        return pipeline(video)
 
-    def write(source: Path, name: str, target: Path) -> None:
-        export.save(describe(name, source), target, output.format)
+def _settings(pipeline: "Pipeline", options: Namespace) -> Settings:
+    def of_part(fingerprint: str) -> str:
+        return digest(fingerprint, options.start, options.end) if options.start or options.end else fingerprint
 
-    if output.is_folder:
-        settings = pipeline.fingerprint()
-        if options.start or options.end:
-            settings = digest(settings, options.start, options.end)
-        folder = OutputFolder(options.output, output.suffix, settings, options.shard)
-        speech_stamp = getattr(pipeline.transcriber, "fingerprint_for", None)
-        return fill_folder(folder, inputs, options.shard, write, depends_on=speech_stamp)
-    with output.collecting() as add:
-        return for_each(inputs, options.shard, lambda name, path: add(describe(name, path)))
+    fingerprint = cache(pipeline.fingerprint)
+    earlier = cache(lambda: [of_part(found) for found in migrations.earlier_fingerprints(pipeline)])
+    speech = getattr(pipeline.transcriber, "fingerprint_for", lambda *_: "")
+    return Settings(lambda video, name: of_part(fingerprint()) + speech(video, name), lambda _: earlier())
 
 
 def _wants_speech(options: Namespace) -> bool:
@@ -92,7 +85,11 @@ def _transcripts(options: Namespace, videos: Collection[Path]) -> list[Path]:
     """List the files that speech may be read from, so that the output never replaces one."""
     if options.transcript:
         transcript = Path(options.transcript)
-        if len(videos) > 1 and not transcript.is_dir() and len(read_entries(transcript)) == 1:
+        if (
+            len(videos) > 1
+            and not transcript.is_dir()
+            and len(read_entries(transcript, encoding=options.encoding)) == 1
+        ):
             raise SettingError(
                 f"{transcript}: the transcript of one video, but there are {len(videos)}. "
                 "Give a folder with a transcript named after each."
@@ -102,18 +99,22 @@ def _transcripts(options: Namespace, videos: Collection[Path]) -> list[Path]:
     if not (_wants_speech(options) and target.suffix.lower() in {".srt", ".vtt"} and target.is_file()):
         return []
     beside = (video for video in videos if video.parent.resolve() == target.parent.resolve())
-    return [target] if any(target.name.startswith(f"{video.stem}.") for video in beside) else []
+    is_subtitles = any(target.name.startswith(f"{video.stem}.") for video in beside)
+    return [target] if is_subtitles and not written_by_vidpara(target.read_text("utf-8", "replace")) else []
 
 
 def _pipeline(options: Namespace) -> "Pipeline":
     from vidpara.pipeline import Pipeline
-    from vidpara.pipeline.steering import load_writer
+    from vidpara.pipeline.steering import Steering, load_writer
     from vidpara.stages import SpeechTranscriber
 
-    settings: dict[str, Any] = {name: getattr(options, name) for name in _PIPELINE_FLAGS}
+    passed_on = [*Steering.__annotations__, "max_sentences", "device", "device_map", "precision"]
+    settings: dict[str, Any] = {name: getattr(options, name) for name in passed_on}
     if options.writer:
         settings["writer"] = load_writer(options.writer, options.server)
     if _wants_speech(options):
         model = options.speech_model or SpeechTranscriber.model
-        settings["transcriber"] = SpeechTranscriber(model, options.transcript, subtitles=not options.ignore_subtitles)
+        settings["transcriber"] = SpeechTranscriber(
+            model, options.transcript, subtitles=not options.ignore_subtitles, encoding=options.encoding
+        )
     return Pipeline.from_pretrained(options.model, **settings)

@@ -1,12 +1,13 @@
 """``vidpara extract``: turn videos into feature files."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from vidpara.cli import flags
-from vidpara.cli.batch import fill_folder, named_inputs
+from vidpara.cli.output import Job, named_inputs
 from vidpara.paths import VIDEO_SUFFIXES
-from vidpara.storage.features import write_features
-from vidpara.storage.output_folder import OutputFolder
+from vidpara.storage.migrations import earlier_extractor_fingerprints
+from vidpara.storage.output_folder import OutputFolder, Settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,8 +25,17 @@ def run(options: Namespace) -> int:
 
     from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
     from vidpara.runtime import Runtime
+    from vidpara.storage.features import write_features
 
     runtime = Runtime.choose(options.device, options.precision)
     extractor = FeatureExtractor(options.extractor or SIGLIP, options.step, runtime)
-    folder = OutputFolder(options.output, ".npz", extractor.fingerprint(), options.shard)
-    return fill_folder(folder, inputs, options.shard, lambda video, _, target: write_features(target, extractor(video)))
+    fingerprint = extractor.fingerprint()
+    settings = Settings(lambda *_: fingerprint, partial(earlier_extractor_fingerprints, extractor.name, extractor.step))
+    folder = OutputFolder(options.output, ".npz")
+    job = Job(folder)
+    pending = job.pending(inputs, options.shard, settings)
+
+    def write(name: str) -> None:
+        folder.write(name, lambda path: write_features(path, extractor(pending[name])))
+
+    return job.run(pending, write, len(pending))

@@ -52,32 +52,35 @@ def name_inputs(paths: Sequence[Path]) -> dict[str, Path]:
     named: dict[str, Path] = {}
     taken = set()
     for path in paths:
-        name = names[path] if names[path].casefold() not in taken else with_path_digest(names[path], path)
+        name = names[path]
+        while name.casefold() in taken:  # Such as A.mp4 and a.mp4, which are one file on some systems.
+            name = f"{names[path]}-{digest(name)[:8]}"
         taken.add(name.casefold())
         named[name] = path
     return named
 
 
-def with_path_digest(name: str, path: Path) -> str:
-    """Make a result's name unique by appending a short hash of its input's path."""
-    return f"{name}-{digest(path.resolve())[:8]}"
-
-
-def check_not_input(output: PathLike | None, inputs: Iterable[PathLike | None]) -> None:
+def check_not_input(output: PathLike | list[Path] | None, inputs: Iterable[PathLike | None]) -> None:
     """Refuse to write to a file that the same command reads.
 
     Args:
-        output: The file that is about to be written, if there is one.
+        output: The file or files that are about to be written, if any.
         inputs: The files and folders that the command reads. None is ignored. Every existing file in an input
             folder counts as an input, and so does another path to the same file, such as a link.
 
     Raises:
-        SettingError: If the output is one of the inputs.
+        SettingError: If an output is one of the inputs.
     """
-    if output is None or not Path(output).is_file():
+    outputs = output if isinstance(output, list) else [Path(output)] if output else []
+    if not (existing := [path for path in outputs if path.is_file()]):
         return
-    output = Path(output)
-    locations = [output, *output.resolve().parents, *(output.parent.resolve() / output.name).parents]
-    for source in filter(None, inputs):
-        if Path(source).exists() and any(location.samefile(source) for location in locations):
-            raise SettingError(f"{output}: this is an input, and would be overwritten. Choose another output.")
+    read = {_identity(Path(source)) for source in inputs if source and Path(source).exists()}
+    for path in existing:
+        locations = [path, *path.resolve().parents, *(path.parent.resolve() / path.name).parents]
+        if not read.isdisjoint(map(_identity, locations)):
+            raise SettingError(f"{path}: this is an input, and would be overwritten. Choose another output.")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,88 +1,93 @@
-"""A folder with one result for each input, which a later run resumes."""
+"""A folder with one result for each input, which a later run resumes, here or in a copy."""
 
-import hashlib
-from collections.abc import Callable
+import glob
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vidpara.errors import DataError, StorageError, VidparaError, reason
 from vidpara.paths import PathLike
+from vidpara.storage import migrations
 from vidpara.storage.atomic import locked, partial_path, remove_leftovers, write_json, write_text, writing
-from vidpara.storage.caching import digest, file_stamp
-from vidpara.storage.inputs import with_path_digest
-from vidpara.storage.saved_format import read_saved_json
+from vidpara.storage.caching import digest, file_fingerprint
+from vidpara.storage.text_files import read_json
 
-Record = dict[str, Any]
-
-_COPY_SLACK_SECONDS = 1.0  # Copying a folder can change the order of two files' modification times.
+_SUFFIX_LENGTH = 8  # Of the hash that tells namesakes apart.
 
 
 class WouldOverwriteError(StorageError):
     """A result's place is taken by a file that vidpara did not write, or that was edited since."""
 
 
+class Settings(NamedTuple):
+    """Everything besides its input that a result depends on.
+
+    Attributes:
+        digest: Given an input and its name, returns a digest of the models and settings, and of any other file
+            that is read for it, such as its subtitles.
+        earlier: Given the path that an earlier release recorded for an input, returns the digests that such
+            releases gave the same settings.
+    """
+
+    digest: Callable[[Path, str], str]
+    earlier: Callable[[Path], Collection[str]] = lambda _: ()
+
+
 class OutputFolder:
     """A folder with one result for each input.
 
-    Each result has a record in ``.vidpara/``, with its input, its settings and a hash of its contents. So a job
-    skips the results that are still valid, and replaces a file only if it is exactly as vidpara wrote it.
+    Each result has a record in ``.vidpara/``: hashes of its input, of its settings and of itself. So a job skips the
+    results that are still valid, and replaces a file only if it is exactly as vidpara wrote it. The input's path is
+    recorded too, but only to tell a video that has changed from another one of the same name. A file that was not
+    made from an input has a ``kind``: ``derived`` from other results, or an ``extra`` such as an index.
 
     Args:
         folder: The folder, which is created if needed.
         suffix: The results' file extension, with its dot.
-        settings: A digest of everything besides the input that a result depends on. A folder that is
-            opened without one is only written to, and keeps no list of failures.
-        shard: This process's index, and the number of processes. Each keeps its own list of failures.
     """
 
-    def __init__(self, folder: PathLike, suffix: str, settings: str = "", shard: tuple[int, int] = (0, 1)) -> None:
-        self.folder, self.suffix, self.settings = Path(folder), suffix, settings
-        self.failures: list[VidparaError] = []
+    def __init__(self, folder: PathLike, suffix: str) -> None:
+        self.folder, self.suffix = Path(folder), suffix
         self._records = self.folder / ".vidpara"
-        self.failure_list = self.folder / ("failures.log" if shard[1] == 1 else "failures-{}-of-{}.log".format(*shard))
+        self._origins: dict[str, dict[str, str]] = {}
         with writing(folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.folder)
-            if settings:
-                self._clear_failure_list()
 
-    def produce(self, name: str, source: Path, write: Callable[[str, Path], None], extra: str = "") -> bool:
-        """Make the result for one input, unless it is there and still valid.
+    def pending(self, name: str, source: Path, settings: Settings) -> str | None:
+        """Return the name under which to `write` an input's result, or None if it is there and still valid.
 
-        Args:
-            name: The result's file name, without the suffix. If another input's result has that name,
-                a hash of this input's path is appended.
-            source: The input file.
-            write: Called as ``write(name, path)``. It writes the result to `path`, a temporary file in the folder.
-            extra: A digest of anything else that this result alone depends on, such as its video's subtitles.
-
-        Returns:
-            Whether `write` was called.
+        That is `name`, with a hash appended if another input's result has it.
 
         Raises:
             WouldOverwriteError: If a file that vidpara did not write, or that was edited since, is in the way.
         """
         try:
-            stamp = file_stamp(source)
+            origin = {"source": self._relative(source), "content": file_fingerprint(source)}
         except OSError as error:
             raise DataError(f"{source}: {reason(error).lower()}. Check the path.") from None
-        origin = {"source": str(source.resolve()), "stamp": stamp}
-        settings = self.settings + extra
-        result = self.folder / (name + self.suffix)
+        origin["settings"] = settings.digest(source, name)
+        name = self._name_for(name, source, origin)
+        result = self._path(name)
         record = self._record(result)
-        if "source" in record and all(record.get(key) != value for key, value in origin.items()):
-            name = with_path_digest(name, source)
-            result = self.folder / (name + self.suffix)
-            record = self._record(result)
-        if result.exists() and (record.get("stamp"), record.get("settings")) == (stamp, settings):
-            return False
-        if not _is_from_0_1(record):  # Fail before the slow work. Without a hash, the new result may yet be the same.
-            self._check_replaceable(result)
-        self._write(result, lambda path: write(name, path), origin, {"settings": settings})
-        return True
+        is_valid = all(record.get(key) == origin[key] for key in ("content", "settings")) or (
+            migrations.was_made_from(record, source)
+            and record.get("settings") in settings.earlier(Path(record["source"]))
+        )
+        if is_valid and result.exists():
+            if not origin.items() <= record.items():
+                with suppress(StorageError):  # A read-only folder is done all the same.
+                    kept = {key: record[key] for key in ("hashes", "kind") if key in record}
+                    write_json(self._record_path(result), origin | kept)
+            return None
+        self._check_replaceable(result, by_model=True)  # Fail before the slow work.
+        self._origins[result.name] = origin
+        return name
 
     def write(self, name: str, write: Callable[[Path], None]) -> None:
-        """Write one result, whether or not an earlier run wrote it.
+        """Write one result. If it was `pending`, it now counts as done.
 
         Args:
             name: The result's file name, without the suffix.
@@ -91,15 +96,51 @@ class OutputFolder:
         Raises:
             WouldOverwriteError: If a different file that vidpara did not write, or that was edited, is in the way.
         """
-        self._write(self.folder / (name + self.suffix), write, {}, {})
+        result = self._path(name)
+        self._write(result, write, self._origins.pop(result.name, {"kind": "derived"}))
 
-    def note_failure(self, error: VidparaError) -> None:
-        """Add an error to the folder's list of failures."""
-        self.failures.append(error)
-        text = "".join(f"{failure}\n" for failure in self.failures)
-        self._write(self.failure_list, lambda path: write_text(path, text), {}, {})
+    def write_extra(self, name: str, text: Callable[[], str]) -> Path:
+        """Write a file that is no result, such as an index, and return it. Processes that do so take turns."""
+        with locked(self._records, "extra", wait=True):
+            path = self._extra_path(name)
+            self._write(path, lambda partial: write_text(partial, text()), {"kind": "extra"})
+        return path
 
-    def _write(self, result: Path, write: Callable[[Path], None], origin: Record, when_done: Record) -> None:
+    def remove_extra(self, name: str) -> None:
+        """Delete what `write_extra` wrote under this name, if anything."""
+        path = self._extra_path(name)
+        if path.exists():
+            with writing(path):
+                path.unlink()
+
+    def _extra_path(self, name: str) -> Path:
+        """Return the path for `name` or, if a result or a user's file has that, another."""
+        path = self.folder / name
+        if migrations.is_earlier_failure_list(path, lambda stem: self._record(self._path(stem))):
+            path.unlink()
+        while not self._is_replaceable(path) or (
+            path.suffix == self.suffix and path.exists() and self._record(path).get("kind") != "extra"
+        ):
+            path = path.with_name(f"vidpara-{path.name}")
+        return path
+
+    def _name_for(self, name: str, source: Path, origin: dict[str, str]) -> str:
+        def is_own(name: str) -> bool:
+            record = self._record(self._path(name))
+            return self._is_same_input(record, origin) or migrations.was_made_from(record, source)
+
+        if "source" not in self._record(self._path(name)) or is_own(name):
+            return name
+        namesakes = self.folder.glob(f"{glob.escape(name)}-{'[0-9a-f]' * _SUFFIX_LENGTH}{self.suffix}")
+        names = sorted(path.name.removesuffix(self.suffix) for path in namesakes)
+        return next(filter(is_own, names), f"{name}-{origin['content'][:_SUFFIX_LENGTH]}")
+
+    def _is_same_input(self, record: dict[str, Any], origin: dict[str, str]) -> bool:
+        if record.get("content") == origin["content"]:
+            return True
+        return "source" in record and self._relative(self.folder.resolve() / record["source"]) == origin["source"]
+
+    def _write(self, result: Path, write: Callable[[Path], None], origin: dict[str, str]) -> None:
         partial = partial_path(self.folder)
         try:
             try:
@@ -107,60 +148,58 @@ class OutputFolder:
             except StorageError as error:
                 raise StorageError(str(error).replace(str(partial), str(result))) from None
             with locked(self._records, "update", wait=True), writing(result):
-                new, old = _hash(partial), _hash(result) if result.is_file() else None
-                if new != old:
-                    self._check_replaceable(result)
-                hashes = self._record(result).get("hashes", {})  # By exact name: "A" and "a" share a record.
-                # If the process dies between these steps, either file is recognised, and neither counts as done.
-                write_json(self._record_path(result), origin | {"hashes": hashes | {result.name: [old, new]}})
-                partial.replace(result)
-                write_json(self._record_path(result), origin | when_done | {"hashes": hashes | {result.name: [new]}})
+                self._replace(result, partial, origin)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _check_replaceable(self, result: Path) -> None:
-        if self._is_replaceable(result):
+    def _replace(self, result: Path, partial: Path, origin: dict[str, str]) -> None:
+        record = self._record(result)
+        old, new = [file_fingerprint(result)] if result.is_file() else [], [file_fingerprint(partial)]
+        if new != old:
+            self._check_replaceable(result, by_model="content" in origin)
+        if "content" not in origin:  # Like an edit, a rendered correction stands in for the result that it replaces.
+            origin = record | origin
+        elif "content" in record and not self._is_same_input(record, origin):
+            raise WouldOverwriteError(f"{result}: another job has just given this name to a result. Run this again.")
+        hashes = record.get("hashes", {})  # By exact name: "A" and "a" share a record.
+        # If the process dies between these steps, either file is recognised, and neither counts as done.
+        write_json(self._record_path(result), origin | {"settings": None, "hashes": hashes | {result.name: old + new}})
+        partial.replace(result)
+        write_json(self._record_path(result), origin | {"hashes": hashes | {result.name: new}})
+
+    def _check_replaceable(self, result: Path, by_model: bool) -> None:
+        record = self._record(result)
+        if not self._is_replaceable(result):
+            cause = "it was edited after vidpara wrote it" if record else "another program wrote this file"
+        elif by_model and record.get("kind") == "derived" and result.exists():
+            cause = "it was made from a file of results, which may have held corrections"
+        else:
             return
-        cause = "it was edited after vidpara wrote it" if self._record(result) else "another program wrote this file"
         raise WouldOverwriteError(f"{result}: {cause}, so it is kept. Move or delete it, or choose another output.")
 
     def _is_replaceable(self, result: Path) -> bool:
         if not result.is_file():
             return not result.exists()
-        record = self._record(result)
-        if _is_from_0_1(record):  # It kept no hash, but it wrote each record just after its result.
-            return result.stat().st_mtime <= self._record_path(result).stat().st_mtime + _COPY_SLACK_SECONDS
-        return _hash(result) in record.get("hashes", {}).get(result.name, [])
+        return file_fingerprint(result) in self._record(result).get("hashes", {}).get(result.name, [])
 
-    def _clear_failure_list(self) -> None:
-        """Delete the previous run's list. If the user has a file of that name, pick another."""
-        while not (self._is_replaceable(self.failure_list) or self._lists_failures_of_0_1(self.failure_list)):
-            self.failure_list = self.failure_list.with_name(f"vidpara-{self.failure_list.name}")
-        self.failure_list.unlink(missing_ok=True)
+    def _relative(self, source: Path) -> str:
+        try:
+            return Path(os.path.relpath(source.resolve(), self.folder.resolve())).as_posix()
+        except ValueError:  # On Windows, no relative path leads to another drive.
+            return source.resolve().as_posix()
 
-    def _lists_failures_of_0_1(self, path: Path) -> bool:
-        """Recognise the list that version 0.1 left unrecorded: each line names an input that it did not finish."""
-        lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.is_file() else []
-        records = (self._record(self.folder / (Path(line.partition(": ")[0]).stem + self.suffix)) for line in lines)
-        return bool(lines) and all(record.keys() == {"source", "stamp"} for record in records)
+    def _path(self, name: str) -> Path:
+        return self.folder / (name + self.suffix)
 
     def _record_path(self, result: Path) -> Path:
         name, _, extension = result.name.rpartition(".")
         return self._records / f"{digest(name.casefold(), f'.{extension}')}.json"
 
-    def _record(self, result: Path) -> Record:
+    def _record(self, result: Path) -> dict[str, Any]:
         """Return a result's record. A missing or damaged one is empty, which protects the result."""
+        file = self._record_path(result)
         try:
-            record = read_saved_json(self._record_path(result))
+            record = read_json(file)
         except VidparaError:
             return {}
-        return record if isinstance(record, dict) else {}
-
-
-def _is_from_0_1(record: Record) -> bool:
-    return bool(record) and "hashes" not in record
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return migrations.upgrade_output_record(record, file, result) if record and isinstance(record, dict) else {}
