@@ -29,7 +29,7 @@ def test_windows_skip_silence_and_never_cut_an_utterance():
     ],
 )
 def test_the_next_window_begins_where_speech_may_have_been_missed(written, kept, ticks):
-    utterances = [Utterance(*utterance, -0.1) for utterance in written]
+    utterances = [Utterance(*utterance, -0.1, 4) for utterance in written]
     assert complete_part(utterances, 1500, is_last=False) == (utterances[:kept], ticks)
 
 
@@ -42,12 +42,11 @@ def test_the_stream_is_read_only_one_window_ahead():
 def test_only_credible_words_are_kept():
     audible = np.arange(100) < 50
     utterances = [
-        Utterance(0, 10, "[Music] ♪ la la la ♪ (door slams", -0.1),
-        Utterance(10, 20, "Red", -1.4),
-        Utterance(20, 30, "1.5" * 30, -0.1),
-        Utterance(30, 40, "Red", -0.1),
-        Utterance(40, 70, "(laughs) Sit down.", -0.3),
-        Utterance(70, None, "Thanks for watching!", -0.2),
+        Utterance(0, 10, "[Music] ♪ la la la ♪ (door slams", -0.1, 4),
+        Utterance(10, 20, "Red", -1.4, 4),
+        Utterance(20, 40, "Thank you.", -0.2, 0.2),
+        Utterance(40, 70, "(laughs) Sit down.", -0.3, 4),
+        Utterance(70, None, "Thanks for watching!", -0.2, 4),
     ]
     assert list(credible_speech(utterances, audible)) == [(40, 50, "Sit down.")]
 
@@ -64,6 +63,13 @@ def test_whisper_hears_speech_at_its_time(real_data, whisper):
     (heard,) = whisper.transcribe(blocks, "English")
     assert "stops to scratch" in heard.text
     assert 40 <= heard.start < heard.end <= 44.5
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+def test_no_words_are_invented_for_a_room_even_without_the_no_speech_probability(real_data, whisper, monkeypatch):
+    monkeypatch.setattr("vidpara.backbones.whisper.MAX_NO_SPEECH", 1.0)
+    assert list(whisper.transcribe(stream_audio(real_data / "dev/charades/0A8ZT.mp4"))) == []
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class ToneReader(Whisper):
         self.windows += 1
         edges = np.flatnonzero(np.diff(audible_ticks(window), prepend=False, append=False)).tolist()
         spans = zip(edges[::2], edges[1::2], strict=True)
-        return [Utterance(start, end, f"{(end - start) * TICK / RATE:g}", -0.1) for start, end in spans]
+        return [Utterance(start, end, f"{(end - start) * TICK / RATE:g}", -0.1, 4) for start, end in spans]
 
 
 def write(

@@ -4,9 +4,7 @@ transformers' own long-form decoding needs the whole recording in memory, and le
 silence and music. This module slides one window over the stream, and keeps only what Whisper is sure that it heard.
 """
 
-import math
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -31,7 +29,9 @@ SILENCE = 10 ** (-60 / 20)  # The RMS level of -60 dBFS.
 # The thresholds of Radford et al. (2022), section 4.5. Here each one rejects text by itself.
 MAX_NO_SPEECH = 0.6
 MIN_LOG_PROBABILITY = -1.0
-MAX_COMPRESSION = 2.4
+# What Whisper invents, be it "Thank you." or a loop, it finds as likely in silence. large-v3-turbo needs this test,
+# since its no-speech probability is always near zero.
+MIN_EVIDENCE = 1.0
 
 _SOUND_MARKS = re.compile(r"[\[\]()*♪♫♬]")
 _NOT_SPOKEN = re.compile(r"\[[^\]]*\]?|\([^)]*\)?|\*[^*]*\*?|[♪♫♬]+[^♪♫♬]*[♪♫♬]*")  # Sound labels, and lyrics.
@@ -44,7 +44,7 @@ class Utterance(NamedTuple):
     end: int | None
     text: str
     log_probability: float  # The mean over its tokens.
-    evidence: float = math.inf  # How much likelier the sound makes its tokens than silence would, as a log ratio.
+    evidence: float  # By how much that exceeds their mean log-probability given silence.
 
 
 class Whisper:
@@ -210,17 +210,12 @@ def complete_part(utterances: list[Utterance], ticks: int, is_last: bool) -> tup
 
 
 def credible_speech(utterances: list[Utterance], audible: NDArray[np.bool_]) -> Iterator[tuple[int, int, str]]:
-    """Drop sound labels, and text that is improbable, loops or lies over silence. Trim the rest to its sound."""
-    previous, doubted = None, set()
+    """Drop sound labels, and text that is improbable or owes nothing to the sound. Trim the rest to its sound."""
     for utterance in utterances:
-        text = _spoken_words(utterance)
         sound = utterance.start + np.flatnonzero(audible[utterance.start : utterance.end])
-        loops = text == previous or len(text.encode()) > MAX_COMPRESSION * len(zlib.compress(text.encode()))
-        if utterance.log_probability < MIN_LOG_PROBABILITY:
-            doubted.add(text)  # Once it has been written, the model repeats it with confidence.
-        if text and len(sound) and not loops and text not in doubted:
+        is_credible = utterance.log_probability >= MIN_LOG_PROBABILITY and utterance.evidence >= MIN_EVIDENCE
+        if is_credible and len(sound) and (text := _spoken_words(utterance)):
             yield int(sound[0]), int(sound[-1]) + 1, text
-        previous = text
 
 
 def _spoken_words(utterance: Utterance) -> str:
