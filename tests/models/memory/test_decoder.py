@@ -74,7 +74,7 @@ def test_the_memory_stays_in_float32_under_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         run = DecoderRun(decoder.float(), clips.bfloat16(), mask, 2)
         run.step(tokens[:, 0])
-    assert {tensor.dtype for tensor in run.state} == {torch.float32}
+    assert {run.state.scale.dtype, run.state.exposed.dtype, run.state.sums.dtype} == {torch.float32}
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)])

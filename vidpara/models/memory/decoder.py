@@ -20,7 +20,7 @@ from vidpara.models.layers import (
     xavier,
 )
 from vidpara.models.memory.fast_linear import can_bypass, reused, reused_linear
-from vidpara.models.memory.video_memory import MemoryState, MemoryUpdate, VideoMemory
+from vidpara.models.memory.video_memory import MemoryUpdate, VideoMemory
 
 
 class DecoderLayer(nn.Module):
@@ -156,7 +156,7 @@ class DecoderRun:
         return self.logits(hidden[:, 0]), attention[:, 0] * scale
 
     def select(self, rows: Tensor, same_inputs: bool = False) -> None:
-        self.state = self.state and MemoryState(*(tensor[rows] for tensor in self.state))
+        self.state = self.state and self.state.take(rows)
         for layer in self.layers:
             layer.cache.select(rows)
         if not same_inputs:

@@ -84,11 +84,27 @@ def reused_linear(layer: Any) -> Product:
 
 
 def _product(weight: Tensor, bias: Tensor | None) -> Product:
+    if weight.ndim == 3 and weight.is_cpu and not torch.is_grad_enabled() and speedups_enabled():
+        return _weighted_rows(weight.mT.contiguous())
     if weight.ndim == 3:
         return lambda x: torch.bmm(x, weight.mT)
     if is_supported(weight):
         return packed_linear(weight, bias)
     return lambda x: F.linear(x, weight, bias)
+
+
+def _weighted_rows(matrices: Tensor) -> Product:
+    """Return ``x ↦ x @ matrices``. For one row each, a bag of embeddings is faster than ``bmm``, most in bfloat16."""
+    batch, rows, columns = matrices.shape
+    table, indices = matrices.view(-1, columns), torch.arange(batch * rows, dtype=torch.int32, device="cpu")
+    offsets = indices[::rows].contiguous()
+
+    def product(x: Tensor) -> Tensor:
+        if x.shape[1] > 1:
+            return torch.bmm(x, matrices)
+        return F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=x.flatten())[:, None]
+
+    return product
 
 
 class _Step(torch.autograd.Function):

@@ -5,7 +5,8 @@ Eq. 11, 16 and 21 only ever scale a clip's own vector, so the memory is always
 clips once a video, and applies ``c`` to the attention's logits and weights.
 """
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +20,20 @@ class MemoryState(NamedTuple):
 
     Attributes:
         scale, exposed: ``c`` and ``u``, each ``(batch, clips)``.
-        history: ``(batch, W + 1, clips + width + 1)``: the attention and the hidden state of the
-            latest steps, newest first, and a 1 for each step that has happened.
+        history: The attention and the hidden state of each of the latest W + 1 words, newest first,
+            ``(batch, clips + width)``.
+        sums: Their sum, weighted by Eq. 10.
     """
 
     scale: Tensor
     exposed: Tensor
-    history: Tensor
+    history: tuple[Tensor, ...]
+    sums: Tensor
+
+    def take(self, rows: Tensor) -> Self:
+        """Select, or repeat, rows of the batch."""
+        history = tuple(word[rows] for word in self.history)
+        return type(self)(self.scale[rows], self.exposed[rows], history, self.sums[rows])
 
 
 class VideoMemory(nn.Module):
@@ -75,7 +83,7 @@ class VideoMemory(nn.Module):
             window = self.start_window * lengths if self.start_window < 1 else self.start_window
             index = exposed.cumsum(1) - (0 if self.original else 1)
             exposed = (1 - index / window).clamp(min=0)
-        return MemoryState(exposed.clone(), exposed, exposed.new_zeros(batch, self.steps, length + width + 1))
+        return MemoryState(exposed.clone(), exposed, (), exposed.new_zeros(batch, length + width))
 
 
 class MemoryUpdate:
@@ -83,8 +91,8 @@ class MemoryUpdate:
 
     def __init__(self, memory: VideoMemory, clips: Tensor) -> None:
         self.memory = memory
-        ages = torch.arange(memory.steps, device=clips.device, dtype=at_least_float32(clips[:0]).dtype)
-        self.recency = torch.exp(1 - ages / memory.history)[:, None]  # Eq. 10, normalised when it is used.
+        self.ageing = math.exp(-1 / memory.history)
+        self.recency = [self.ageing**age for age in range(memory.steps)]  # Eq. 10, normalised when it is used.
         gates = [memory.add_gate] if memory.exposure else []
         gates += [memory.erase_gate] if memory.decay else []
         self.gates = _joined(gates)
@@ -95,11 +103,12 @@ class MemoryUpdate:
 
     def __call__(self, state: MemoryState, attention: Tensor, hidden: Tensor) -> MemoryState:
         """Advance by one word, given its ``(batch, clips)`` attention and ``(batch, width)`` hidden state."""
-        scale, exposed, history = state
-        latest = torch.cat([attention, hidden, torch.ones_like(scale[:, :1])], 1)
-        history = torch.cat([latest[:, None], history[:, :-1]], 1)
-        sums, total = (self.recency * history).sum(1).split(latest.shape[1] - 1, 1)
-        total = total if self.memory.renormalize else self.recency.sum()
+        scale, exposed, history, sums = state
+        if len(history) == len(self.recency):  # The oldest word leaves the window.
+            history, sums = history[:-1], sums.sub(history[-1], alpha=self.recency[-1])
+        latest = torch.cat([attention, hidden], 1).to(sums)
+        history, sums = (latest, *history), latest.add(sums, alpha=self.ageing)
+        total = sum(self.recency[: len(history)] if self.memory.renormalize else self.recency)
         attended, context = (sums / total).split([attention.shape[1], hidden.shape[1]], 1)  # Eq. 9 and 19
         gates = at_least_float32(self.gates(hidden)).sigmoid()  # Eq. 13 and 18
         added: Tensor | float = 0.0
@@ -114,7 +123,7 @@ class MemoryUpdate:
             scale = scale * (1 - gates[:, -1:] * attended * described)  # Eq. 21
         if self.memory.original:
             scale = scale + added
-        return MemoryState(scale, exposed + added, history)  # Eq. 17
+        return MemoryState(scale, exposed + added, history, sums)  # Eq. 17
 
 
 # Each of these folds a layer's weights into a cheaper form, or calls the layer if it is hooked, pruned or wrapped.
