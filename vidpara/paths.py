@@ -1,4 +1,4 @@
-"""File paths: the extensions of videos and feature files, and messages for a folder that holds neither."""
+"""File paths: a project's folders, the extensions of videos and features, and messages for a folder with neither."""
 
 import os
 from collections import Counter
@@ -16,6 +16,11 @@ VIDEO_SUFFIXES = frozenset(
 FEATURE_SUFFIXES = frozenset({".npy", ".npz"})
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _FILES_LOOKED_AT = 1000
+
+
+def project_folders(saved: Path | None) -> list[Path]:
+    """List the folders that may be the project of the file `saved`, nearest first, and then the working folder."""
+    return [*(saved.resolve().parents[:-1][:5] if saved else []), Path.cwd()]
 
 
 def no_videos_message(folder: Path) -> str:

@@ -71,6 +71,13 @@ def test_validation_is_a_seeded_cut_of_training(write, module, tmp_path):
     assert first.splits["test"] == other.splits["test"]
 
 
+def test_a_charades_video_with_no_description_belongs_to_no_split(tmp_path):
+    for split, rows in [("train", "a,A cook stirs.;{},9\nb,{},9"), ("test", "c,A boy runs.,9")]:
+        (tmp_path / f"Charades_v1_{split}.csv").write_text(f"id,descriptions,length\n{rows}\n")
+    data = CharadesDataModule(tmp_path, val=0)
+    assert [(example.id, example.references) for example in data.examples("train")] == [("a", ("A cook stirs.",))]
+
+
 def test_charades_actions_and_own_lists(tmp_path):
     official.charades(tmp_path)
     (tmp_path / "annotations/Charades_v1_classes.txt").write_text("c001 Holding a cup\n")

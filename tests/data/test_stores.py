@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import h5py
@@ -11,7 +12,7 @@ from tests.toys import world
 from tests.toys.modules import FirstAction
 from vidpara import VideoTextDataModule, VidparaError, VidparaWarning
 from vidpara.data import join_streams
-from vidpara.data.batches import LengthSampler
+from vidpara.data.module import LengthSampler
 from vidpara.data.stores import open_store
 from vidpara.records import FeatureSpec
 from vidpara.storage.features import from_array, write_features
@@ -173,6 +174,11 @@ def test_implausible_features_are_reported_before_training(copy):
             world.data(copy).setup()
 
 
+def test_a_label_stays_a_label_though_the_features_folder_is_called_so(copy, monkeypatch):
+    monkeypatch.chdir(copy)
+    assert world.data(copy, extractor="features").feature_spec.extractor == "features"
+
+
 def test_workers_read_hdf5_as_the_main_process_reads_files(toy, tmp_path):
     with h5py.File(tmp_path / "all.hdf5", "w") as file:
         for path in (toy / "features").iterdir():
@@ -242,6 +248,19 @@ def test_a_model_learns_what_only_the_second_stream_shows(toy):
     for example in data.examples("test"):
         video = model.open(join_streams([rgb[example.id], flow[example.id]]))
         assert model.generate(video).text == example.events[0].text
+
+
+def test_a_recipe_lists_streams(toy, run, tmp_path):
+    streams = {"train": str(toy / "train.csv"), "features": [str(toy / "features")] * 2, "step": 1}
+    recipe = {
+        "model": {"class_path": "tests.toys.modules.FirstAction"},
+        "data": {"class_path": "vidpara.VideoTextDataModule", "init_args": streams},
+        "trainer": {"fast_dev_run": True},
+    }
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    code, _, error = run("fit", "--config", tmp_path / "recipe.yaml", "--output", tmp_path / "run")
+    assert code == 0, error
+    assert FirstAction.from_pretrained(tmp_path / "run/model").feature_spec.width == 16
 
 
 @given(st.lists(st.integers(1, 99), min_size=1, max_size=90), st.integers(1, 7), st.integers(1, 4), st.booleans())

@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from tests.toys import world
 from tests.toys.launch import SLURM
 from tests.toys.modules import FirstAction
-from vidpara import VidparaError
+from vidpara import Pipeline, VidparaError
 from vidpara.errors import VidparaWarning
 from vidpara.models import RunFolder
 from vidpara.models.optimization import warmup_then
@@ -207,8 +207,11 @@ def test_a_model_or_checkpoint_that_the_run_did_not_write_is_never_replaced(fit,
     torch.save({"state_dict": mine.state_dict()}, tmp_path / "checkpoint/last.ckpt")
     for name in ("project", "trained"):
         mine.save_pretrained(tmp_path / name / "model")
+    with pytest.raises(VidparaError, match="diverged"):
+        fit("failed", settings={"losses": [float("nan")]})
+    Pipeline(describer=mine).save_pretrained(tmp_path / "failed/model")
     before = contents(tmp_path)
-    for name in ("project", "trained", "checkpoint"):
+    for name in ("project", "trained", "checkpoint", "failed"):
         with pytest.raises(VidparaError, match=r"(model|last\.ckpt): no run in this folder wrote it"):
             fit(name, epochs=3)
     assert contents(tmp_path) == before

@@ -29,8 +29,8 @@ from vidpara import (
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.metrics import evaluate
 from vidpara.models.writer.module import ParagraphWriter
+from vidpara.pipeline.fitting import Ranked, tune_selection
 from vidpara.pipeline.stage_training import StageTraining
-from vidpara.pipeline.tuning import Ranked, tune
 from vidpara.stages import LexRank, TrueSegments, WindowProposer
 
 SHORT = world.QUIET | {"max_epochs": 1}
@@ -147,7 +147,7 @@ def test_tuning_finds_the_weight_and_the_count():
         ]
         for video, references in truth.items()
     }
-    assert tune({video: Ranked(captions) for video, captions in scored.items()}, truth, Selection()) == (
+    assert tune_selection({video: Ranked(captions) for video, captions in scored.items()}, truth, Selection()) == (
         1.0,
         Selection(2),
     )
@@ -160,7 +160,7 @@ def test_tuning_can_choose_more_sentences_than_the_references_have():
         "a": Ranked([Caption(text, text_score=1) for text in pieces]),
         "b": Ranked([Caption("x y", text_score=1)]),
     }
-    assert tune(scored, truth, Selection())[1].max_sentences == 5
+    assert tune_selection(scored, truth, Selection())[1].max_sentences == 5
 
 
 class Paraphrases:
@@ -211,6 +211,7 @@ def test_mistakes_come_before_any_training(toy, tmp_path, jobs):
     assert jobs == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["describer", "captioner"])
 def test_a_vlm_trains_in_either_role_and_a_writer_trains_last_on_its_output(role, toy, tmp_path, jobs, monkeypatch):
     monkeypatch.setattr(FeatureExtractor, "__call__", lambda *_, **__: pytest.fail("Features were extracted."))

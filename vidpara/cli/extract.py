@@ -6,6 +6,7 @@ from functools import partial
 from vidpara.cli import flags
 from vidpara.cli.output import Job, named_inputs
 from vidpara.paths import VIDEO_SUFFIXES
+from vidpara.storage import hub
 from vidpara.storage.migrations import earlier_extractor_fingerprints
 from vidpara.storage.output_folder import OutputFolder, Settings
 
@@ -30,7 +31,9 @@ def run(options: Namespace) -> int:
     runtime = Runtime.choose(options.device, options.precision)
     extractor = FeatureExtractor(options.extractor or SIGLIP, options.step, runtime)
     fingerprint = extractor.fingerprint()
-    settings = Settings(lambda *_: fingerprint, partial(earlier_extractor_fingerprints, extractor.name, extractor.step))
+    source, arguments = hub.load_arguments(extractor.name)
+    earlier = partial(earlier_extractor_fingerprints, source, arguments.get("revision"), extractor.step)
+    settings = Settings(lambda *_: fingerprint, earlier)
     folder = OutputFolder(options.output, ".npz")
     job = Job(folder)
     pending = job.pending(inputs, options.shard, settings)

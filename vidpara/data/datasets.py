@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Unpack
 
-from vidpara.data.examples import Event, Example, Splits, examples_of, hold_out
+from vidpara.data.examples import Event, Example, Splits, examples_of, has_words, hold_out
 from vidpara.data.module import DataOptions, ParagraphDataModule
 from vidpara.data.stores import FeatureSource, FeatureStore
 from vidpara.errors import DataError, first_few, require_choice, warn
 from vidpara.paths import PathLike
 from vidpara.readers.captions import read_entries
+from vidpara.readers.entries import VideoCaptions
 from vidpara.readers.tables import read_csv
 from vidpara.readers.times import seconds
 from vidpara.records import Caption
@@ -183,14 +185,13 @@ class CharadesDataModule(_OfficialDataModule):
         """Return the examples of ``train`` and ``test``."""
         required = ["id", "descriptions", "length", *["actions"] * (self.events == "actions")]
         tables = {name: read_csv(self._required(f"Charades_v1_{name}.csv"), required) for name in ("train", "test")}
-        song = {k: v for path in self._present("ref_paragraphs.json") for k, v in read_entries(path).items()}
-        timed, classes = self._sta_events(), self._class_names()
+        song, timed, classes = self._song_paragraphs, self._sta_events(), self._class_names()
         splits: Splits = {name: [] for name in tables}
         for name, rows in tables.items():
             for where, cells in rows:
                 video = cells["id"].strip()
                 texts = song[video].captions if video in song else map(Caption, cells["descriptions"].split(";"))
-                if paragraphs := [[text] for text in texts if text.sentence]:
+                if paragraphs := [[text] for text in texts if has_words(text.text)]:  # One description is "{}".
                     (example,) = examples_of(where, [(video, paragraphs, seconds(cells["length"], where))])
                     events = _actions(cells["actions"], classes, where) if self.events == "actions" else timed[video]
                     splits[name].append(example._replace(events=tuple(events)))
@@ -198,9 +199,17 @@ class CharadesDataModule(_OfficialDataModule):
             return splits
         everything = {example.id: example for examples in splits.values() for example in examples}
         train, test = (_listed(path, everything) for path in lists)
-        # The test references stay as Song et al. spell them, with no final full stop, so that scores compare.
-        test = [e._replace(references=tuple(song[e.id].paragraphs)) if e.id in song else e for e in test]
         return {"train": train, "test": test, "all": list(everything.values())}
+
+    def read_splits(self) -> Splits:
+        """Return the splits. Test references stay as Song et al. spell them, with no full stop, so scores compare."""
+        splits, song = super().read_splits(), self._song_paragraphs
+        test = [e._replace(references=tuple(song[e.id].paragraphs)) if e.id in song else e for e in splits["test"]]
+        return splits | {"test": test}
+
+    @cached_property
+    def _song_paragraphs(self) -> dict[str, VideoCaptions]:
+        return next((read_entries(path) for path in self._present("ref_paragraphs.json")), {})
 
     def _sta_events(self) -> dict[str, list[Event]]:
         names = ["charades_sta_train.txt", "charades_sta_test.txt"]

@@ -9,7 +9,7 @@ from vidpara.errors import DataError, SettingError, warn
 from vidpara.paths import PathLike
 from vidpara.records import Caption, Segment
 
-Table: TypeAlias = PathLike | list[dict[str, Any]]  # Or a DataFrame. vidpara does not depend on pandas.
+Table: TypeAlias = list[dict[str, Any]] | PathLike  # Or a DataFrame. vidpara does not depend on pandas.
 
 
 class Event(NamedTuple):

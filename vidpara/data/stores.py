@@ -27,7 +27,7 @@ DENSECAP_STEP = 0.5
 YOUCOOK2_FILE = "0001/resnet_34_feat_mscoco.csv"  # The other numbered folders hold shifted copies, for augmentation.
 
 Stream: TypeAlias = PathLike | Mapping[str, Any]  # A folder, an HDF5 file, or arrays by video id.
-FeatureSource: TypeAlias = Stream | list[Stream]
+FeatureSource: TypeAlias = list[Stream] | Stream  # The list comes first, or a recipe's parser takes it for a path.
 
 
 class FeatureStore(ABC):

@@ -230,18 +230,16 @@ class RunFolder(Checkpoint):
     def _refuse_other_files(self) -> None:
         """Refuse a ``model/`` or a ``last.ckpt`` that training would replace, and that no run here wrote."""
         record, weights = self._record.read(), self.model / WEIGHTS
-        if record:
-            is_own = record.get("weights") is None or not weights.exists()
-            others = [] if is_own or record["weights"] == file_fingerprint(weights) else [self.model]
-        elif self.checkpoint.exists():  # An earlier release did not always write a record.
-            others = (
-                [] if self.state_key in read_checkpoint(self.checkpoint).get("callbacks", {}) else [self.checkpoint]
-            )
+        if not record and self.checkpoint.exists():  # An earlier release did not always write a record.
+            path, is_own = self.checkpoint, self.state_key in read_checkpoint(self.checkpoint).get("callbacks", {})
+        elif self.model.is_file() or any(self.model.glob("*")):
+            written = record.get("weights") if record else ""  # None: not recorded, or a save was cut short.
+            path, is_own = self.model, written is None or (weights.exists() and written == file_fingerprint(weights))
         else:
-            others = [self.model] if self.model.is_file() or any(self.model.glob("*")) else []
-        if others:
+            return
+        if not is_own:
             raise StorageError(
-                f"{others[0]}: no run in this folder wrote it, and training would replace it. "
+                f"{path}: no run in this folder wrote it, and training would replace it. "
                 "Move it, or choose another output folder."
             )
 

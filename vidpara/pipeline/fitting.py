@@ -1,40 +1,54 @@
-"""Training a pipeline's stages in order, each on the cached output of those before it."""
+"""Training a pipeline's stages in order, each on the cached output of those before it, then tuning and scoring it."""
 
 import copy
+import math
 import random
+import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from vidpara.data import Example, ParagraphDataModule
 from vidpara.errors import DataError, require_choice
+from vidpara.metrics import evaluate
 from vidpara.models import VidparaModule
 from vidpara.models.results import paragraph_scores
-from vidpara.pipeline import tuning
 from vidpara.pipeline.fingerprints import fingerprint
-from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
-from vidpara.pipeline.stage_training import ProcessGroup, StageTraining, check_trainer_options
+from vidpara.pipeline.stage_training import ModelRecipe, ProcessGroup, StageTraining, check_trainer_options
 from vidpara.progress import track
 from vidpara.readers.captions import read_entries
 from vidpara.records import Caption, Segment
 from vidpara.runtime import Runtime, is_main_process
+from vidpara.selection.selection import Selection, weighted
 from vidpara.storage import migrations
 from vidpara.storage.atomic import write_json, write_text
 from vidpara.storage.caching import digest
 from vidpara.storage.submission import entries, submission
+from vidpara.text.tokens import words
 
 if TYPE_CHECKING:
     from vidpara.pipeline.pipeline import Pipeline
 
 VIDEOS_PER_FILE = 100  # The most work that an interruption can lose.
+VISUAL_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0)
 FIRST_STAGES = ("describer", "proposer", "captioner")  # They write the candidates that the others learn from.
 
 # A pipeline whose first stages are trained, the name of a split, and the videos of that split that it describes.
 _Assignment: TypeAlias = tuple["Pipeline", str, list[Example]]
+
+
+class Ranked(NamedTuple):
+    """A video's candidates with their text and visual scores, and the embeddings that its selection is given."""
+
+    captions: Sequence[Caption]
+    embeddings: NDArray[np.float32] | None = None
 
 
 class Fitting:
@@ -152,15 +166,15 @@ class Fitting:
     def _tune(self, val: list[Example]) -> None:
         pipeline = self.pipeline
 
-        def rank(example: Example) -> tuning.Ranked:
+        def rank(example: Example) -> Ranked:
             captions = pipeline.rank(example.candidates, pipeline.open(self.data.video(example)))
-            return tuning.Ranked(captions, pipeline.embeddings(captions))
+            return Ranked(captions, pipeline.embeddings(captions))
 
         scored = dict(zip([example.id for example in val], self.group.map(rank, val, "Tuning"), strict=True))
         references = {example.id: example.references for example in val}
         both = pipeline.summarizer is not None and pipeline.visual_scorer is not None
-        weights = tuning.VISUAL_WEIGHTS if both else [pipeline.visual_weight]
-        pipeline.visual_weight, pipeline.selection = tuning.tune(scored, references, pipeline.selection, weights)
+        weights = VISUAL_WEIGHTS if both else [pipeline.visual_weight]
+        pipeline.visual_weight, pipeline.selection = tune_selection(scored, references, pipeline.selection, weights)
 
     def _with_outputs(self, assignments: Sequence[_Assignment], captions: bool) -> ParagraphDataModule:
         """Return the data with each video's captions, or just its proposals, as its candidates."""
@@ -235,6 +249,48 @@ def score_pipeline(pipeline: "Pipeline", data: ParagraphDataModule, split: str, 
     write_json(predictions, submission({example.id: output for example, output in pairs}))
     results = {example.id: {"output": output, "references": example.references} for example, output in pairs}
     return paragraph_scores(results, final=split == "test")
+
+
+def tune_selection(
+    scored: Mapping[str, Ranked],
+    references: Mapping[str, Sequence[str]],
+    selection: Selection,
+    visual_weights: Sequence[float] = VISUAL_WEIGHTS,
+) -> tuple[float, Selection]:
+    """Search for the visual weight and the selection settings with the best CIDEr.
+
+    Args:
+        scored: Each video's candidates.
+        references: Each video's reference paragraphs.
+        selection: The settings to start from. Its ``max_sentences``, if set, is an upper bound.
+        visual_weights: The values of λ to try.
+
+    Returns:
+        The best weight and selection.
+    """
+    texts = [text for some in references.values() for text in some]
+    reference_words = statistics.mean(len(words(text)) for text in texts)
+    caption_words = statistics.mean([len(words(c.text)) for captions, _ in scored.values() for c in captions] or [1])
+    # Count in words: the captions may be much shorter than the references' sentences.
+    counts = range(1, (selection.max_sentences or math.ceil(2 * reference_words / max(caption_words, 1))) + 1)
+
+    def cider(choice: tuple[float, Selection]) -> float:
+        weight, select = choice
+        chosen = {
+            video: select([weighted(caption, weight) for caption in captions], embeddings)
+            for video, (captions, embeddings) in scored.items()
+        }
+        predictions = {video: [caption.sentence for caption in captions] for video, captions in chosen.items()}
+        return evaluate(predictions, references, metrics=["cider"]).scores["cider"]
+
+    one_by_one = [replace(selection, max_sentences=n, sentence_words=None) for n in counts]
+    weight, best = max(product(visual_weights, one_by_one), key=cider)
+    if selection.sentence_words is None:
+        return weight, best
+    # Choosing whole sets is slower, so they are tried at that weight alone. Each aims at the references' length.
+    return max(
+        ((weight, replace(selection, max_sentences=n, sentence_words=reference_words / n)) for n in counts), key=cider
+    )
 
 
 def _settings(stage: ModelRecipe | VidparaModule) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ from vidpara.storage.saved_format import read_config
 def as_stage(stage: Any) -> Any:
     """Load a stage given as a name or path, and wrap a class in a recipe for ``fit``. An object is returned as is."""
     if isinstance(stage, type | tuple):
-        from vidpara.pipeline.recipe import ModelRecipe
+        from vidpara.pipeline.stage_training import ModelRecipe
 
         return ModelRecipe.of(*stage if isinstance(stage, tuple) else [stage])
     if not isinstance(stage, str | os.PathLike):

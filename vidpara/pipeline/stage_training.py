@@ -1,4 +1,4 @@
-"""Training one stage to the end, only once, on any number of processes."""
+"""Building one stage and training it to the end, only once, on any number of processes."""
 
 import copy
 import inspect
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,7 +18,7 @@ import lightning as L
 import torch
 
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import ModelError, VidparaError, require_known
+from vidpara.errors import ModelError, SettingError, VidparaError, require_known
 from vidpara.models import RunFolder, VidparaModule
 from vidpara.models.run_folder import TERMINATED, trainer_settings
 from vidpara.progress import track
@@ -27,6 +28,50 @@ from vidpara.training.identity import DONE, Run, RunRecord, describe_callbacks
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+@dataclass
+class ModelRecipe:
+    """Says how to build a module once its data is known.
+
+    Attributes:
+        class_path: The module's class, such as vidpara.MemoryParagraphCaptioner.
+        preset: The settings to start from, when there is no init_from.
+        init_from: A trained model to start from: a folder, a checkpoint, a zoo name or a hub id.
+        init_args: Constructor arguments, which override the preset's or the trained model's.
+    """
+
+    class_path: type[VidparaModule]
+    preset: str = "small"
+    init_from: str | None = None
+    init_args: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, module: Any = None, preset: str = "small", hparams: dict[str, Any] | None = None) -> Self:
+        """Make the recipe for a stage given as ``(module class, preset, hparams)``."""
+        if not (isinstance(module, type) and issubclass(module, VidparaModule)):
+            raise SettingError(f"{module} is not a module that fit can build. Give an instance of it as the stage.")
+        return cls(module, preset, init_args=hparams or {})
+
+    def check(self) -> None:
+        """Raise a `SettingError` for an unknown preset or argument, without reading any data."""
+        if self.init_from is None:
+            self.class_path.check_hparams(self.init_args, self.preset)
+        else:  # `freeze` is an argument of adapt itself.
+            self.class_path.check_hparams({name: value for name, value in self.init_args.items() if name != "freeze"})
+
+    def build(self, data: ParagraphDataModule) -> tuple[VidparaModule, str]:
+        """Return the module for `data`, and the fingerprint of the trained model that it starts from, if any."""
+        if self.init_from is None:
+            return self.class_path.for_data(data, self.preset, **self.init_args), ""
+        adapts = hasattr(self.class_path, "adapt")
+        strict = self.class_path.__module__.startswith("vidpara.")  # A subclass may add layers to its parent's.
+        model: Any = self.class_path.from_pretrained(self.init_from, strict=strict, **{} if adapts else self.init_args)
+        origin = model.fingerprint()
+        if adapts:
+            model = model.adapt(data, **self.init_args)
+        model._given_settings = frozenset(self.init_args)
+        return model, origin
 
 
 class ProcessGroup(NamedTuple):
@@ -140,7 +185,7 @@ class StageTraining(NamedTuple):
         with tempfile.TemporaryDirectory() as private:  # As multiprocessing would, hand the job over pickled.
             Path(private, "job").write_bytes(cloudpickle.dumps((self, folder)))
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [*sys.path, str(Path.cwd())]))}
-            status = _run_attached([sys.executable, "-m", "vidpara.pipeline.worker", private], environment)
+            status = _run_attached([sys.executable, "-m", __name__, private], environment)
             if (message := Path(private, "error")).exists():
                 raise VidparaError(message.read_text(encoding="utf-8"))
             if status in (TERMINATED, -signal.SIGTERM):
@@ -183,3 +228,21 @@ def _run_attached(command: list[str], environment: dict[str, str]) -> int:
             if child.poll() is None:
                 child.send_signal(signal.SIGINT)  # On this signal, Lightning also stops the ranks that it started.
                 child.wait()
+
+
+def _run_handed_over(handover: Path) -> None:
+    """Train the stage that `StageTraining._run_in_child` left in the folder `handover`. Each rank runs this."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with SIGINT ignored.
+    job, folder = cloudpickle.loads((handover / "job").read_bytes())
+    torch.manual_seed(job.seed)
+    try:
+        job.run(folder)
+    except VidparaError as error:
+        write_text(handover / "error", str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+if __name__ == "__main__":
+    _run_handed_over(Path(sys.argv[1]))

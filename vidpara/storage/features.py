@@ -15,6 +15,7 @@ from vidpara.paths import PathLike
 from vidpara.records import Features, FeatureSpec
 from vidpara.storage import hub
 from vidpara.storage.atomic import atomic_file
+from vidpara.storage.migrations import moved_model
 from vidpara.storage.saved_format import FORMAT_VERSION, check_version
 
 MAX_VALUE = 1e12  # Sums of such values' squares still fit in a float32.
@@ -44,7 +45,8 @@ def read_features(path: PathLike, step: float | None = None, duration: float | N
     try:
         saved = json.loads(str(arrays["description"]))
         check_version(saved["format_version"], path)
-        extractor = saved["extractor"] and hub.without_path(saved["extractor"], Path(path))
+        folder = moved_model(saved["extractor"] or "", Path(path))
+        extractor = hub.portable_name(folder) if folder else saved["extractor"]
         spec = replace(features.spec, extractor=extractor, step=saved["step"])
         return Features(features.rows, arrays["times"].reshape(len(features.rows)), float(saved["duration"]), spec)
     except (ValueError, KeyError, TypeError) as error:

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from vidpara.errors import ModelError, reason
-from vidpara.paths import PathLike
+from vidpara.paths import PathLike, project_folders
 from vidpara.storage.atomic import atomic_file
 from vidpara.storage.caching import folder_fingerprint
+from vidpara.storage.migrations import moved_model
 from vidpara.storage.saved_format import CONFIG, read_config
 
 Token = str | bool | None
@@ -32,8 +33,9 @@ _access: dict[str, dict[str, Any]] = {}
 
 
 def portable_name(name: PathLike) -> str:
-    """Name a folder by its contents, and note where it is. Any other name is returned as it is."""
-    if not os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112 (pathlib raises on odd names)
+    """Name a model's folder by its contents, and note where it is. Any other name is returned as it is."""
+    folder = os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on odd names)
+    if not os.path.isfile(Path(folder, CONFIG)):  # noqa: PTH113
         return str(name)
     path = Path(folder).resolve()
     digest = folder_fingerprint(path)
@@ -48,7 +50,7 @@ def local_folder(name: str) -> Path | None:
     if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return Path(name).expanduser()
     if local := _LOCAL_NAME.fullmatch(name):
-        if folder := _find(*local.groups()):
+        if folder := _find(local[1], local[2]):
             return folder
         raise ModelError(
             f"{name}: this model's folder, {local[1]}, has moved or changed. Put it, as it was, in the working folder "
@@ -143,18 +145,9 @@ def located(settings: Mapping[str, Any], commits: Mapping[str, str], saved: Path
             _find(local[1], local[2], saved)
         elif commits.get(name) and "@" not in name and commits[name] != _cached_commit(name):
             found[key] = name if os.path.isdir(name) else f"{name}@{commits[name]}"  # noqa: PTH112
-        else:
-            found[key] = without_path(name, saved)
+        elif folder := moved_model(name, saved):
+            found[key] = portable_name(folder)
     return found
-
-
-def without_path(name: str, saved: Path) -> str:
-    """Replace an absolute path, as format 1 allows in a file, by a name. The folder may have moved with that file."""
-    if not (path := Path(name)).is_absolute():
-        return name
-    tails = [Path(*path.parts[first:]) for first in range(1, len(path.parts))]
-    places = chain([path], (root / tail for tail in tails for root in _surroundings(saved)))
-    return portable_name(next((place for place in places if (place / CONFIG).is_file()), name))
 
 
 def download_error(name: str, error: BaseException) -> ModelError | None:
@@ -237,7 +230,7 @@ def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
     nearby = (
         Path(root, found)
         for depth in range(3)
-        for root in _surroundings(saved)
+        for root in project_folders(saved)
         for found in glob.iglob("*/" * depth + glob.escape(name), root_dir=root)  # noqa: PTH207 (it skips hidden ones)
     )
     for folder in chain(last_seen, nearby):
@@ -245,8 +238,3 @@ def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
             _note_place(digest, folder)
             return folder
     return None
-
-
-def _surroundings(saved: Path | None) -> list[Path]:
-    """List the working folder, and those that may be the project of a saved model."""
-    return [*(saved.resolve().parents[:-1][:5] if saved else []), Path.cwd()]

@@ -12,12 +12,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from vidpara.paths import project_folders
 from vidpara.records import Caption, Segment
-from vidpara.storage import hub
 from vidpara.storage.caching import cache_folder, digest, file_fingerprint, tensors_fingerprint
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ REWRITES: dict[str, Callable[[Settings], Settings]] = {
     },
 }
 # By class: settings whose default or preset value has changed. An earlier release's run keeps its own value.
-RETUNED: dict[str, set[str]] = {}
+RETUNED: dict[str, set[str]] = {"VLMParagraphCaptioner": {"base_precision"}}
 
 _SETTINGS_OF_0_1 = {
     "MemoryParagraphCaptioner": """features vocabulary max_clips max_words min_count width heads encoder_layers
@@ -73,6 +73,20 @@ _FROM_TOKENIZERS = {"vocabulary", "max_words", "encoder_config"}  # The same dat
 
 
 # Settings and weights.
+
+
+def upgrade_config(config: Settings) -> Settings:
+    """Complete a ``config.json``. 0.1.0 did not list a save's files."""
+    return {"files": ["model.safetensors", "vocabulary.json"]} | config
+
+
+def moved_model(name: str, saved: Path) -> Path | None:
+    """Find a local model that the file `saved` names by its absolute path. It may have moved along with that file."""
+    if not (path := Path(name)).is_absolute():
+        return None
+    tails = [Path(*path.parts[first:]) for first in range(1, len(path.parts))]
+    places = chain([path], (root / tail for tail in tails for root in project_folders(saved)))
+    return next((place for place in places if (place / "config.json").is_file()), None)
 
 
 def upgrade_settings(cls: type, saved: Mapping[str, Any]) -> Settings:
@@ -283,10 +297,13 @@ def is_earlier_failure_list(path: Path, record_of: Callable[[str], dict[str, Any
     return bool(records) and all("stamp" in record and "settings" not in record for record in records)
 
 
-def earlier_extractor_fingerprints(name: str, step: float, video: Path) -> list[str]:
-    """List what 0.1.0 and 0.2.0 may have called a feature extractor, when they read a video at the path `video`."""
-    if (folder := hub.local_folder(name)) is None:
-        return [digest([name], step), digest([name, hub.commit(name)], step)]
+def earlier_extractor_fingerprints(source: str, commit: str | None, step: float, video: Path) -> list[str]:
+    """List what 0.1.0 and 0.2.0 may have called a feature extractor, when they read a video at the path `video`.
+
+    The extractor's `source` is a hub id, with its `commit`, or a folder.
+    """
+    if not (folder := Path(source)).is_dir():
+        return [digest([source], step), digest([source, commit], step)]
     # They hashed the folder's absolute path, and it may have moved since, along with the video.
     parts, stamps = folder.resolve().parts, [earlier_stamp(f) for f in sorted(folder.iterdir()) if f.is_file()]
     places = {root.joinpath(*parts[first:]) for root in video.parents for first in range(len(parts))}

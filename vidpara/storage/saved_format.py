@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from vidpara.errors import ModelError, VidparaError
 from vidpara.paths import PathLike
 from vidpara.storage.atomic import finish_commit, relative_files, write_json
+from vidpara.storage.migrations import upgrade_config
 from vidpara.storage.text_files import parse_json, read_bytes
 
 FORMAT_VERSION = 1
 
 CONFIG = "config.json"
 VOCABULARY = "vocabulary.json"
-_FILES_OF_0_1 = ["model.safetensors", "vocabulary.json"]  # Version 0.1 did not list its files.
 
 
 class SavedConfig(NamedTuple):
@@ -93,7 +93,7 @@ def _parse_config(folder: Path) -> SavedConfig:
     match config := read_saved_json(path):
         case {"format_version": int(version)}:
             check_version(version, path)
-            config = {"commits": {}, "files": _FILES_OF_0_1} | config
+            config = {"commits": {}} | upgrade_config(config)
     match config:
         case {
             "format_version": int(),

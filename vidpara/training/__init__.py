@@ -1,1 +1,1 @@
-"""Training runs: what identifies one, the record that its folder keeps, and repeating it."""
+"""Training runs: what identifies one, and the record that its folder keeps."""

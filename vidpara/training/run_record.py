@@ -1,3 +1,0 @@
-"""The name of a run's recipe."""
-
-RECIPE = "recipe.yaml"
