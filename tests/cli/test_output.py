@@ -14,7 +14,7 @@ from tests.toys import release, release_videos
 from vidpara import Caption, Paragraph, Pipeline, export
 from vidpara.cli.output import SharedFile
 from vidpara.errors import DataError
-from vidpara.export.rendering import LAYOUTS
+from vidpara.export.formats import LAYOUTS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 SUMMARIZER = "--model", FIXTURES / "pipeline/summarizer"

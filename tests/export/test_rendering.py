@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.toys import films
 from vidpara import Caption, Paragraph, VidparaError, export
-from vidpara.export.rendering import LAYOUTS
+from vidpara.export.formats import LAYOUTS
 from vidpara.readers.captions import read_predictions
 from vidpara.records import Section
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from vidpara import export
 from vidpara.cli import report
 from vidpara.errors import DataError, SettingError, StorageError, VideoError, VidparaError, first_few
+from vidpara.export.formats import LAYOUTS, format_of
 from vidpara.export.html import to_index
-from vidpara.export.rendering import LAYOUTS, format_of
 from vidpara.progress import track
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import check_writable, locked, write_text

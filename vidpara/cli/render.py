@@ -6,7 +6,7 @@ from pathlib import Path
 from vidpara import export
 from vidpara.cli import flags
 from vidpara.cli.output import Output
-from vidpara.export.loading import attach_videos, result_files
+from vidpara.export.formats import attach_videos, result_files
 
 
 def add_arguments(parser: ArgumentParser) -> None:
