@@ -2,13 +2,15 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tests.toys import films
+from tests.toys.server import completion, failure, serving
 from tests.toys.stages import ColourNamer, colour_pipeline
-from vidpara import Pipeline
+from vidpara import Pipeline, VidparaError
 from vidpara.cli import main
 from vidpara.storage.features import read_features
 
@@ -83,6 +85,77 @@ def test_ctrl_c_keeps_what_is_finished(run, tmp_path, monkeypatch):
     monkeypatch.setattr(ColourNamer, "caption", impatient)
     assert run("caption", "films", "--output", "all.json")[0] == 130
     assert list(json.loads((tmp_path / "all.json").read_text())["results"]) == ["a"]
+
+
+def cue(text):
+    return f"1\n00:00:00,000 --> 00:00:01,000\n{text}\n"
+
+
+def test_transcripts_fill_a_folder_with_no_whisper_and_an_edited_one_is_noticed(run, tmp_path):
+    def caption(*videos):
+        flags = "--transcript", "said", "--speech-model", "./no-whisper", "--encoding", "cp1252", "--output", "out/"
+        return run("caption", *videos, *flags)[2]
+
+    Path("said").mkdir()
+    for name in "a", "same":
+        Path(f"said/{name}.srt").write_text(cue("The café opens today."), encoding="cp1252")
+    assert "2 written" in caption("films/a.mp4", "films/x")
+    assert "1 written" in caption("films/y"), "a namesake's result has another name, but not its transcript"
+    assert ["[Speech: The café opens today.]" in text for text in texts(tmp_path / "out").values()] == [True] * 3
+    Path("said/a.srt").write_text(cue("The shop closes today."))
+    assert "1 written, 1 already done" in caption("films/a.mp4", "films/x")
+
+
+@pytest.mark.parametrize("output", ["films/a.srt", "films/a.en.vtt"])
+def test_descriptions_beside_a_video_are_not_its_speech_and_its_subtitles_are_kept(output, run):
+    for _ in range(2):
+        assert run("caption", "films/a.mp4", "--speech", "--output", output) == (0, "", "")
+    assert run("caption", "films/a.mp4", "--speech") == (0, "It is red.\n", "")
+    Path(output).write_text(cue("Hello."))
+    assert "this is an input" in run("caption", "films/a.mp4", "--speech", "--output", output)[2]
+
+
+def test_the_writer_takes_the_limits_and_only_those_that_shape_its_text_redo_a_folder(run):
+    def caption(*flags):
+        return run("caption", "films/a.mp4", "--writer", "toy", "--server", server.url, "--output", "out/", *flags)
+
+    with serving(lambda _: failure(500)) as server:
+        assert caption("--retries", 0)[0] == 1
+        assert len(server.requests) == 1
+        server.reply = lambda _: completion("[1] It is", "length")
+        assert "--max-tokens" in caption("--max-tokens", 7)[2]
+        assert server.requests[-1]["max_tokens"] == 7
+        server.reply = lambda _: "[1] It is red."
+        assert "1 written" in caption("--max-tokens", 70)[2]
+        assert "1 already done" in caption("--max-tokens", 70, "--timeout", 500, "--retries", 9)[2]
+
+
+def test_the_check_and_the_device_map_reach_the_stages(run, encoder, monkeypatch):
+    @dataclass
+    class Checked(ColourNamer):
+        check: bool = True
+
+    def load(_, **options):
+        loaded.append(colour_pipeline(encoder, captioner=Checked(), **options))
+        return loaded[-1]
+
+    loaded = []
+    monkeypatch.setattr(Pipeline, "from_pretrained", load)
+    for flags in [], ["--no-check", "--device-map", "auto"]:
+        assert run("caption", "films/a.mp4", *flags)[0] == 0
+    assert [(p.captioner.check, p.runtime.device_map) for p in loaded] == [(True, None), (False, "auto")]
+
+
+def test_a_message_that_names_arguments_names_their_flags(run, monkeypatch):
+    def refuse(*_, **__):
+        raise VidparaError(
+            'x/end=.mp4: raise max_tokens=, or set encoding="cp1252" (or vlm=). Not step=, nor end=NAME.'
+        )
+
+    monkeypatch.setattr(Pipeline, "from_pretrained", refuse)
+    assert run("caption", "films/a.mp4")[2] == (
+        "vidpara: x/end=.mp4: raise --max-tokens, or set --encoding cp1252 (or --vlm). Not step=, nor end=NAME.\n"
+    )
 
 
 def test_extract_records_its_extractor_and_resumes(run, encoder, tmp_path):

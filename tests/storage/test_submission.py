@@ -23,6 +23,11 @@ def test_proposals_read_back_in_either_form(tmp_path):
         assert read_entries(source)["a"].captions == [Caption("", start=1, end=2.5, score=0.75)]
 
 
+def test_speech_keeps_its_mark():
+    captions = [Caption("A pan.", start=0, end=1), Caption("Melt it.", start=1, end=2, heard=True)]
+    assert read_entries(submission({"a": entries(captions)}))["a"].captions == captions
+
+
 def test_captions_make_one_file(tmp_path):
     results = {"v_abcdefghijk": entries([Caption("One.", start=0, end=1)])}
     (path,) = write_submission(tmp_path / "a.json", results)

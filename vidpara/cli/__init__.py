@@ -2,13 +2,15 @@
 
 import io
 import os
+import re
 import signal
 import sys
 import threading
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -30,6 +32,8 @@ COMMANDS = {  # Name: its module in this package, and its summary.
     "fit-pipeline": ("fit_pipeline", "Train all the stages of a pipeline from a recipe, or resume their training."),
 }
 _RECIPE_MODULES = {"train", "fit_pipeline"}  # These parse their own arguments, with jsonargparse.
+_ARGUMENT = re.compile(r'(?<![^\s(])(\w+)=(?:"([\w.-]+)"|(?=[.,;)]*(?:\s|$)))')
+_options: ContextVar[Collection[str]] = ContextVar("options", default=())  # Those of the command that is running.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,6 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, as in files: the locale may lack a letter.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
+    _options.set(vars(options).keys())
     # Lightning handles SIGTERM in training, where it first saves a checkpoint.
     with warnings.catch_warnings(), nullcontext() if options.module in _RECIPE_MODULES else _exiting_on_sigterm():
         _show_warnings_plainly()
@@ -69,8 +74,13 @@ def check_arguments(arguments: Sequence[str]) -> None:
 
 
 def report(message: object) -> None:
-    """Print a message to stderr, as one line."""
-    print("vidpara:", *str(message).splitlines(), file=sys.stderr)
+    """Print a message to stderr, as one line. Where it names an argument, as ``max_tokens=``, name its flag."""
+
+    def as_flag(argument: re.Match[str]) -> str:
+        name, value = argument.groups("")
+        return f"--{name.replace('_', '-')} {value}".rstrip() if name in _options.get() else argument[0]
+
+    print("vidpara:", *_ARGUMENT.sub(as_flag, str(message)).splitlines(), file=sys.stderr)
 
 
 @contextmanager

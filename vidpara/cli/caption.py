@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from vidpara.errors import SettingError
 from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from vidpara.readers.captions import read_entries
 from vidpara.readers.subtitles import written_by_vidpara
-from vidpara.records import DETAILS
+from vidpara.records import DETAILS, Paragraph
 from vidpara.storage import migrations
 from vidpara.storage.caching import digest
 from vidpara.storage.output_folder import Settings
@@ -63,7 +64,14 @@ def run(options: Namespace) -> int:
     output = Output(options, [*inputs.values(), *_transcripts(options, inputs.values())], inputs)
     pipeline = _pipeline(options)
     pending = output.pending(inputs, options.shard, _settings(pipeline, options))
-    results = pipeline.describe_each(list(pending.values()), ids=list(pending), start=options.start, end=options.end)
+    # A transcript is found by the video's own name, although its result may need another to keep a namesake's.
+    own_names = {video: name for name, video in inputs.items()}
+    videos = list(pending.values())
+    outcomes = pipeline.describe_each(videos, ids=[own_names[v] for v in videos], start=options.start, end=options.end)
+    results = (
+        replace(outcome, video_id=name) if isinstance(outcome, Paragraph) else outcome
+        for name, outcome in zip(pending, outcomes, strict=True)
+    )
     return output.write_all(results, len(pending))
 
 

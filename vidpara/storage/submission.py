@@ -57,7 +57,8 @@ def _entry(item: Any, scores: bool) -> Any:
         return {"segment": _times(item), "score": item.score}
     if isinstance(item, Caption):
         times = {"timestamp": _times(item.span)} if item.span else {}
-        return {"sentence": item.text, **times, **({"proposal_score": item.score} if scores else {})}
+        mark = {"heard": True} if item.heard else {}
+        return {"sentence": item.text} | times | mark | ({"proposal_score": item.score} if scores else {})
     return item
 
 
