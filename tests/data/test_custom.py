@@ -196,12 +196,18 @@ def test_speech_and_wordless_sentences_are_no_targets():
     seen = Caption("-18 °C", start=2, end=3)
     with pytest.warns(VidparaWarning, match="left out 1 rows of speech and 1 sentences with no word"):
         assert examples_of("a.csv", [("a", [[*said, seen]], None)]) == [Example("a", ("-18 °C.",), (("-18 °C", 2, 3),))]
-    with pytest.raises(VidparaError, match=r"a\.csv: the video a has only rows of speech"):
+    with pytest.raises(VidparaError, match=r"a\.csv: its videos have no text, or only speech \(a\)"):
         examples_of("a.csv", [("a", [said[:1]], None)])
     with pytest.raises(VidparaError, match="the video a has only sentences with no word"):
         VideoTextDataModule([{"video": "a", "sentence": "?!"}], val=0).setup()
     with pytest.raises(VidparaError, match="The text of a has no word"):
         CandidateDataModule({"a": ["One."]}, {"a": "- -"}, val=0).setup()
+
+
+def test_a_blank_video_in_corrected_results_is_left_out_by_name(tmp_path):
+    results = {"a": [{"sentence": "A dog runs."}], "b": []}
+    with pytest.warns(VidparaWarning, match="left out 1 videos that have no text, or only speech: b"):
+        assert read(tmp_path / "a.json", json.dumps({"results": results})) == [Example("a", ("A dog runs.",))]
 
 
 def test_times_from_before_the_clips_were_cut_are_named_as_such(clips):

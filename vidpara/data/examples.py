@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from vidpara.errors import DataError, SettingError, warn
+from vidpara.errors import DataError, SettingError, first_few, warn
 from vidpara.paths import PathLike
 from vidpara.records import Caption, Segment
 
 Table: TypeAlias = list[dict[str, Any]] | PathLike  # Or a DataFrame. vidpara does not depend on pandas.
+
+_WORDLESS = "sentences with no word"
 
 
 class Event(NamedTuple):
@@ -61,22 +63,30 @@ def examples_of(
 ) -> list[Example]:
     """Make examples of what annotations say, leaving out the captions that describe nothing in the picture.
 
+    A video with no captions, or only speech, is left out too: that is how vidpara's own results list a blank one.
+
     Args:
         source: What messages call the annotations.
         videos: Each video's id, paragraphs and duration. Each paragraph becomes a reference, in its own order,
             and the first one's timed captions become the events.
     """
-    examples, left_out = [], Counter[str]()
+    examples, blank, left_out = [], [], Counter[str]()
     for video, paragraphs, duration in videos:
         written = [[caption for caption in captions if caption.sentence] for captions in paragraphs]
         others = Counter(kind for captions in written for caption in captions if (kind := _no_target(caption)))
         kept = [some for captions in written if (some := [caption for caption in captions if not _no_target(caption)])]
-        if not kept:
-            given = f"only {' and '.join(others)}" if others else "no text"
-            raise DataError(f"{source}: the video {video} has {given}. Describe what it shows, or remove it.")
-        references = tuple(" ".join(caption.sentence for caption in captions) for captions in kept)
-        examples.append(Example(video, references, events_of(kept[0]), duration))
-        left_out += others
+        if kept:
+            references = tuple(" ".join(caption.sentence for caption in captions) for captions in kept)
+            examples.append(Example(video, references, events_of(kept[0]), duration))
+            left_out += others
+        elif others[_WORDLESS]:
+            raise DataError(f"{source}: the video {video} has only {_WORDLESS}. Describe what it shows, or remove it.")
+        else:
+            blank.append(video)
+    if blank and not examples:
+        raise DataError(f"{source}: its videos have no text, or only speech ({first_few(blank)}). Say what they show.")
+    if blank:
+        warn(f"{source}: left out {len(blank):,} videos that have no text, or only speech: {first_few(blank)}.")
     if left_out:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in left_out.items())
         warn(f"{source}: left out {counts}, since a model learns to describe what it sees.")
@@ -97,7 +107,7 @@ def has_words(text: str) -> bool:
 def _no_target(caption: Caption) -> str | None:
     if caption.heard:
         return "rows of speech"
-    return None if has_words(caption.text) else "sentences with no word"
+    return None if has_words(caption.text) else _WORDLESS
 
 
 def hold_out(examples: Sequence[Example], share: float, seed: int) -> tuple[list[Example], list[Example]]:
