@@ -142,6 +142,7 @@ def test_sentences_are_added_and_every_edit_can_be_undone(page):
     page.get_by_text("Candidates").click()
     page.get_by_role("button", name="Use").click()
     page.get_by_label("Section title").last.fill("Cool")
+    expect(page.locator("nav span")).to_have_text(["Warm", "Cool"])
     assert page.locator(".story").all_inner_texts() == ["It is red. It is a cat. It is green.", "It is blue. It ends."]
     assert saved_sentences(page)[2:] == [("It is green.", 2.5, 4), ("It is blue.", 4, 6), ("It ends", 5, 6)]
     assert export.load("page.corrected.json").sections[1].title == "Cool"

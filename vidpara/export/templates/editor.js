@@ -238,6 +238,7 @@ class Editor {
       input.oninput = () => this.change(() => (this.sections[number].title = input.value), input);
       title.replaceWith(input);
     });
+    article.querySelectorAll("nav .line").forEach((line, number) => (line.onclick = () => this.parts[number].scrollIntoView()));
     for (const row of article.querySelectorAll(".row[data-number]:not(.picked)")) {
       const onclick = () => this.add(null, this.result.candidates[row.dataset.number]);
       row.append(element("button", { onclick, title: "Add this sentence to the paragraph" }, "Use"));
@@ -276,6 +277,7 @@ class Editor {
         list.replaceChildren(...entries);
       }
     });
+    this.article.querySelectorAll("nav span").forEach((title, number) => (title.textContent = this.sections[number].title));
     const seen = this.sentences.filter(({ timestamp, heard }) => timestamp && !heard);
     this.article.querySelector(".track.seen")?.replaceChildren(...seen.map((sentence) => {
       const [start, end] = sentence.timestamp;
