@@ -194,6 +194,24 @@ def test_a_file_that_holds_something_else_waits_for_the_whole_job(path, caption)
     assert (len(sentences_in(path)), Path(unfinished).exists()) == (3, False)
 
 
+@pytest.mark.parametrize(
+    ("path", "old", "new", "encoding"),
+    [("all.json", '"Old.",', '"Old."', "utf-8"), ("all.csv", ",", ";", "utf-8"), ("all.csv", ",", "\t", "utf-16")],
+)
+def test_a_retry_keeps_results_that_were_saved_in_another_form(path, old, new, encoding, caption):
+    caption("Old.", "--output", path)
+    Path(path).write_text(Path(path).read_text().replace(old, new), encoding=encoding)
+    before = snapshot()
+    assert "so it is kept" in caption("New.", "--output", path, inputs=["in/c.npy"])[2]
+    assert snapshot() == before
+
+
+def test_a_retry_keeps_lines_that_a_person_added_to_the_text(caption):
+    Path("all.txt").write_bytes(b"a: Wrapped\r\nby hand.\r\n\r\nb: Old.\r\n")
+    caption("New.", "--output", "all.txt", inputs=["in/b.npy"])
+    assert Path("all.txt").read_text() == "a: Wrapped\nby hand.\n\nb: New.\n"
+
+
 def test_another_programs_results_are_not_mixed_with_ours(caption):
     Path("all.json").write_text(json.dumps({"results": {"theirs": [{"sentence": "Hi."}]}}))
     caption("Hi.", "--output", "all.json")

@@ -2,10 +2,11 @@
 
 import csv
 import os
+import re
 import time
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,12 +21,14 @@ from vidpara.storage.atomic import check_writable, locked, write_text
 from vidpara.storage.inputs import check_not_input, list_inputs, name_inputs
 from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError
 from vidpara.storage.saved_format import saved_files
-from vidpara.storage.text_files import read_lines
+from vidpara.storage.text_files import read_bytes, read_lines
 
 T = TypeVar("T")
 
 _ERRORS_OF_ONE_INPUT = DataError, VideoError, WouldOverwriteError
 _SHARE_OF_TIME_FOR_SAVING = 0.05
+# What is left of the start of vidpara's JSON or CSV, however it was edited or saved since.
+_OWN_START = re.compile(rb"Written by vidpara|video\W+start\W+end\W+sentence\W+confidence")
 
 
 def named_inputs(options: Namespace, *kinds: Collection[str]) -> dict[str, Path]:
@@ -121,6 +124,7 @@ class Output(Job):
         elif self.path:
             check_not_input(self.path, inputs)
             check_writable(self.path)
+            _parts_in(self.path, self.format)  # Fail before the slow work.
         super().__init__(OutputFolder(given, suffix) if is_folder else None)
 
     def write_all(self, results: Iterable[Paragraph | VidparaError], total: int | None = None) -> int:
@@ -236,9 +240,20 @@ class SharedFile:
 
 
 def _parts_in(path: Path, format: str) -> dict[str, Any] | None:
-    """Return each video's part of a file, by id. Return None if the file holds anything else."""
-    try:
-        text = path.read_text(encoding="utf-8-sig") if format in LAYOUTS and path.exists() else ""
-        return LAYOUTS[format].split(text) if text.strip() else {}
-    except (OSError, ValueError, RecursionError, csv.Error):
-        return None
+    """Return each video's part of a file, by id. Return None if the file holds something other than results.
+
+    Raises:
+        StorageError: If it holds results that can no longer be told apart, which saving would lose.
+    """
+    content = read_bytes(path) if format in LAYOUTS and path.is_file() else b""
+    if not content.strip():
+        return {}
+    with suppress(ValueError, RecursionError, csv.Error):
+        if (parts := LAYOUTS[format].split(content.decode("utf-8-sig").replace("\r\n", "\n"))) is not None:
+            return parts
+    if _OWN_START.search(content[:500].replace(b"\0", b"")):
+        raise StorageError(
+            f"{path}: it holds results, in a form that {format} output cannot be added to, so it is kept. "
+            "Mend or move it, or choose another output."
+        )
+    return None

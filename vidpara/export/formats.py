@@ -225,14 +225,16 @@ def _labelled_text(video: str, paragraph: Paragraph, _: Path) -> str:
 
 
 def _split_text(text: str) -> dict[str, str] | None:
-    blocks = re.split(r"(?<=\n)(?=\S)", text.rstrip("\n") + "\n")
-    labels = [_LABEL.match(block) for block in blocks]
-    parts = {
-        json.loads(label[1]) if label[1] else label[2]: block
-        for label, block in zip(labels, blocks, strict=True)
-        if label
-    }
-    return parts if len(parts) == len(blocks) else None
+    """A line with no label, such as one that a person has wrapped, stays with the video above it."""
+    parts: dict[str, str] = {}
+    video = None
+    for line in text.removesuffix("\n").split("\n"):
+        if label := _LABEL.match(line + "\n"):
+            video = json.loads(label[1]) if label[1] else label[2]
+        if video is None:
+            return None
+        parts[video] = parts.get(video, "") + line + "\n"
+    return parts
 
 
 def _csv_rows(video: str, paragraph: Paragraph, _: Path) -> list[list[str]]:
