@@ -1,5 +1,7 @@
 """A researcher's subclass of any module is built, adapted, saved and loaded as its parent is."""
 
+from functools import partial
+
 import lightning as L
 import pytest
 import torch
@@ -10,7 +12,7 @@ from tests.toys import world
 from tests.toys.modules import CASES, MEMORY
 from vidpara import MemoryParagraphCaptioner, VidparaError, VidparaWarning
 from vidpara.models import RunFolder
-from vidpara.pipeline.recipe import ModelRecipe
+from vidpara.pipeline.stage_training import ModelRecipe
 
 ONE_OF_EACH_CLASS = {case.module: name for name, case in CASES.items()}.values()
 
@@ -51,9 +53,23 @@ def test_every_module_can_be_subclassed(name, toy, tmp_path, monkeypatch):
     ):
         assert (type(loaded), loaded.hparams.smooth) == (Mine, 0.3)
         assert loaded.fingerprint() == model.fingerprint()
-    for unknown in (lambda: Mine.for_data(data, smoth=1), lambda: Mine.from_pretrained(run.model, smoth=1)):
+    assert str(toy) not in (run.model / "config.json").read_text("utf-8")
+    for build in (Mine, partial(Mine.for_data, data), partial(Mine.from_pretrained, run.model)):
         with pytest.raises(VidparaError, match=r"no option smoth.*dropout.*smooth"):
-            unknown()
+            build(smoth=1)
+
+
+@pytest.mark.parametrize("saves_again", [False, True])
+def test_hparams_hold_what_the_parent_was_built_with(saves_again, data, tmp_path):
+    class Plain(MemoryParagraphCaptioner):
+        def __init__(self, *args, smooth=0.1, **kwargs):
+            super().__init__(*args, **kwargs | {"keyframes": "uniform"})
+            if saves_again:
+                self.save_hyperparameters()
+
+    Plain.for_data(data, **MEMORY).save_pretrained(tmp_path)  # The preset has keyframes="all".
+    loaded = Plain.from_pretrained(tmp_path)
+    assert (loaded.hparams.keyframes, loaded.hparams.smooth) == ("uniform", 0.1)
 
 
 def test_adapt_keeps_a_subclasss_arguments_layers_and_hooks(data):
@@ -66,6 +82,14 @@ def test_adapt_keeps_a_subclasss_arguments_layers_and_hooks(data):
     assert model.projected.shape == (MEMORY["width"],)
     with pytest.raises(VidparaError, match=r"Gated\.adapt has no option frese\. It has: freeze, "):
         model.adapt(data, frese=["encoder"])
+
+
+def test_an_adapt_that_fails_leaves_the_model_as_it_was(data):
+    model = Gated.for_data(data, **MEMORY)
+    before, gate = model.fingerprint(), model.gate
+    with pytest.raises(VidparaError, match="change the shape"):
+        model.adapt(data, width=16, smooth=0.5)
+    assert (model.fingerprint(), model.gate) == (before, gate)
 
 
 def test_a_subclass_may_fix_its_parents_arguments(data, tmp_path):

@@ -4,10 +4,12 @@ import functools
 import inspect
 import math
 import statistics
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from types import FrameType
 from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import lightning as L
@@ -43,7 +45,7 @@ R = TypeVar("R")
 class VidparaModule(L.LightningModule, Pretrained):
     """A LightningModule that builds itself for a data set, scores itself, and saves all that it needs to run.
 
-    A subclass's constructor takes plain JSON values and calls ``save_hyperparameters(logger=False)``.
+    A subclass's constructor takes plain JSON values and calls ``save_hyperparameters()``.
     An argument named ``features`` receives the data's `FeatureSpec` as a dict. The subclass implements
     ``training_step``, ``configure_optimizers`` and ``predict_step``, which returns one output for each
     video: a `Paragraph`, unless it overrides `scores` too. It may override `validation_loss` and `saved_weights`.
@@ -81,8 +83,14 @@ class VidparaModule(L.LightningModule, Pretrained):
     _loaded_from: tuple[Path, str] | None = None  # The path, and a digest that tells its weights from others.
     _seed: int | None = None
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Refuse an unknown keyword. A decorator on ``__init__`` would hide a subclass's arguments from Lightning."""
+        require_known(cls.__name__, kwargs, cls.constructor_parameters())
+        return super().__new__(cls)
+
     def __init__(self) -> None:
         super().__init__()
+        self._used_arguments: dict[str, Any] = {}
         self.results = Results(compute_with_cache=False)
         self.outputs: dict[str, Any] = {}
         self._losses = Losses(compute_with_cache=False)
@@ -90,6 +98,28 @@ class VidparaModule(L.LightningModule, Pretrained):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_openers": {}}  # A copy loads the extractor again if it needs it.
+
+    def save_hyperparameters(
+        self, *args: Any, frame: FrameType | None = None, logger: bool = False, **options: Any
+    ) -> None:
+        """Save the constructor's arguments in ``hparams``, as Lightning does.
+
+        Where a subclass passes an argument on, Lightning would keep the value that the subclass was given. This
+        keeps the one that the parent used, such as a model's name in place of its local path.
+
+        Args:
+            *args: The names of the arguments to save, or a dict of values. By default, all the arguments.
+            frame: The constructor's frame. By default, the caller's.
+            logger: Whether Lightning sends them to loggers. If not, `setup` does, without the vocabulary.
+            **options: Lightning's other options.
+        """
+        frame = frame or sys._getframe(1)
+        super().save_hyperparameters(*args, frame=frame, logger=logger, **options)
+        if not args:
+            called = inspect.getargvalues(frame)
+            used = {name: called.locals[name] for name in called.args if name in self.hparams}
+            self._used_arguments = used | self._used_arguments  # A parent's constructor comes here first.
+            self.hparams.update({name: value for name, value in self._used_arguments.items() if name in self.hparams})
 
     # Building one for a data set.
 

@@ -1,3 +1,0 @@
-"""Another path to `ModelRecipe`."""
-
-from vidpara.pipeline.stage_training import ModelRecipe as ModelRecipe
