@@ -1,4 +1,5 @@
 import json
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import yaml
 from tests.toys import official, world
 from tests.toys.modules import CAPTIONER, MEMORY, PROPOSER, SCORER, FirstAction
 from vidpara import zoo
+from vidpara.cli import train
 
 QUIET = {name: value for name, value in world.QUIET.items() if name != "enable_checkpointing"}
 ROWS = {
@@ -71,6 +73,18 @@ def test_some_rows_bring_those_that_they_start_from_and_flags_win(table):
     assert sorted(path.name for path in Path("run").iterdir()) == ["a-b", "warm-up"]
     assert hparams("run/a-b/model")["learning_rate"] == 0.5
     assert printed.startswith("\\begin{tabular}{lrr}\n\\toprule")
+
+
+def test_a_second_recipe_changes_only_the_keys_that_it_names():
+    own_data = {"class_path": "vidpara.VideoTextDataModule", "init_args": {"train": "mine.csv"}}
+    rows = {"Theirs": None, "Mine": {"model": {"init_args": {"history": 3}}, "data": own_data, "protocol": None}}
+    Path("rows.yaml").write_text(yaml.safe_dump({"model.init_args.width": 64, "rows": rows}, sort_keys=False))
+    arguments = ["--config=activitynet/song-table-3", "--config=rows.yaml"]
+    theirs, mine = (run.config for run in train.parse(Namespace(command="fit", rest=arguments)))
+    assert theirs.model.init_args.items() >= {"width": 64, "keyframes": "all", "max_generated": 59}.items()
+    assert mine.model.init_args == theirs.model.init_args | {"history": 3}
+    assert (theirs.data.init_args.batch_size, "annotations" in mine.data.init_args) == (10, False)
+    assert (theirs.protocol, mine.protocol) == ("tokens", None)
 
 
 def test_seeds_alone_give_a_line_each(table):

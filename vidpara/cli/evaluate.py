@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vidpara.cli.columns import add_columns, add_encoding
+from vidpara.cli.flags import add_columns, add_encoding
 from vidpara.errors import DataError, SettingError, first_few, warn
 from vidpara.paths import PathLike
 from vidpara.readers.captions import read_entries, read_references

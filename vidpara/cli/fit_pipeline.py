@@ -16,9 +16,8 @@ from vidpara.errors import SettingError, StorageError, reason
 from vidpara.models import VidparaModule
 from vidpara.pipeline import Pipeline
 from vidpara.pipeline.fitting import score_pipeline
-from vidpara.pipeline.recipe import ModelRecipe
 from vidpara.pipeline.roles import ROLES
-from vidpara.pipeline.stage_training import check_trainer_options
+from vidpara.pipeline.stage_training import ModelRecipe, check_trainer_options
 from vidpara.runtime import is_main_process, rank_and_world_size
 from vidpara.storage.atomic import locked
 from vidpara.storage.saved_format import CONFIG
@@ -54,7 +53,7 @@ def parse(options: Namespace) -> list[Run]:
             check_trainer_options(config[role].trainer)
             if recipe := _model_recipe(config[role]):
                 recipe.check()
-            elif "class_path" in (own := merged({}, run.row.changes).get(role, {})):
+            elif "class_path" in (own := merged({}, run.row.changes).get(role) or {}):
                 config[role].init_args = own.get("init_args", {})  # The others are for the module that it replaces.
     return runs
 

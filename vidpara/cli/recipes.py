@@ -40,26 +40,36 @@ def split_arguments(arguments: list[str]) -> tuple[list[Recipe], list[str]]:
     return recipes, flags
 
 
-def overridden(recipe: Recipe, changes: dict[str, Any]) -> str:
-    """Return the text of a recipe, without its rows and with the `changes` of one of them."""
-    if "rows" not in recipe.values:
-        return recipe.text
-    return yaml.safe_dump(merged(merged({}, recipe.values), changes | {"rows": None}))
+def overridden(recipes: list[Recipe], changes: dict[str, Any]) -> str:
+    """Return the text of one recipe that merges the `recipes` in turn, and then the `changes` of a row."""
+    if len(recipes) == 1 and "rows" not in recipes[0].values:
+        return recipes[0].text
+    values: dict[str, Any] = {}
+    for layer in [*(recipe.values for recipe in recipes), changes]:
+        old, new = values.get("data"), merged({}, layer).get("data")
+        if (
+            isinstance(old, dict)
+            and isinstance(new, dict)
+            and new.get("class_path") not in (None, old.get("class_path"))
+        ):
+            del values["data"]  # Another data module takes other arguments.
+        values = merged(values, layer)
+    return yaml.safe_dump({key: value for key, value in values.items() if key != "rows" and value is not None})
 
 
 def merged(values: dict[str, Any], changes: dict[str, Any], dotted: bool = True) -> dict[str, Any]:
-    """Merge as JSON Merge Patch does, where null removes a key. With `dotted`, ``a.b: 1`` means ``a: {b: 1}``."""
+    """Merge nested dicts. Null removes a whole section. With `dotted`, ``a.b: 1`` means ``a: {b: 1}``."""
     result = dict(values)
     for key, value in changes.items():
         name, *inner = str(key).split(".") if dotted else [key]
         for part in reversed(inner):
             value = {part: value}
-        if value is None:
-            result.pop(name, None)
-        elif isinstance(value, dict) and isinstance(result.get(name), dict):
-            result[name] = merged(result[name], value, dotted=False)
-        else:
+        if not isinstance(result.get(name), dict) or not isinstance(value, dict | None):
             result[name] = value
+        elif value is None:
+            del result[name]
+        else:
+            result[name] = merged(result[name], value, dotted=False)
     return result
 
 

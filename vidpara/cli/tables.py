@@ -80,9 +80,9 @@ def parse_runs(parser: ArgumentParser, command: str, arguments: list[str]) -> li
     rows = _read_rows(owner.name, owner.rows) if owner else {"": Row()}
     configs = {}
     for name, row in rows.items():
-        texts = [overridden(recipe, row.changes if recipe is owner else {}) for recipe in recipes]
+        recipe = ["--config", overridden(recipes, row.changes)] if recipes else []
         with parsing(command, f"The row {name}: " if name else ""):
-            configs[name] = config = parser.parse_args([*(x for text in texts for x in ("--config", text)), *flags])
+            configs[name] = config = parser.parse_args([*recipe, *flags])
     seeds = config.seeds or []
     if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
         raise SettingError(f"The seeds cannot be {' '.join(map(str, seeds))}. Give distinct ones, from 0 to 2**32 - 1.")
