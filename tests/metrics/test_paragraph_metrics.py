@@ -10,9 +10,9 @@ from pycocoevalcap.bleu.bleu import Bleu as CocoBleu
 from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
 
-from vidpara import Caption, VidparaError, VidparaWarning
+from vidpara import VidparaError, VidparaWarning
 from vidpara.metrics import Bleu, Cider, Diversity, Meteor, Repetition, RougeL, evaluate, meteor
-from vidpara.text.vocabulary import Vocabulary
+from vidpara.text.tokens import detokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 FAST = ["bleu4", "cider", "rouge_l", "rep4"]
@@ -180,15 +180,15 @@ def test_known_good_scores(predictions, references, flags, expected, real_data, 
     assert list(json.loads(out).values())[: len(expected)] == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.slow
 def test_charades_scores_as_song_et_al_do(real_data):
     paragraphs = json.loads((real_data / "charades/ref_paragraphs.json").read_text())
     references = {video: paragraphs[video][1:] for video in np.load(real_data / "charades/tst.npy")}
     theirs = {video: paragraphs[video][0] for video in references}
-    vocabulary = Vocabulary.build(theirs.values())
-    ours = {video: Caption(vocabulary.decode(vocabulary.encode(text))).sentence for video, text in theirs.items()}
-    for predictions, tolerance in [(theirs, 0.005), (ours, 0.025)]:  # A vocabulary drops brackets and the like.
+    ours = {video: detokenize([*text.split(), "."]) for video, text in theirs.items()}
+    for predictions in (theirs, ours):
         scores = evaluate(predictions, references, protocol="tokens", metrics=["bleu4", "cider"]).scores
-        assert list(scores.values()) == pytest.approx([17.26, 43.90], abs=tolerance)
+        assert list(scores.values()) == pytest.approx([17.26, 43.90], abs=0.005)
 
 
 def test_known_good_diversity(real_data):

@@ -34,7 +34,7 @@ _TREEBANK_TOKEN = regex.compile(
 )
 _WITH_CLITIC = regex.compile(rf"(.+?)({_CLITIC})")
 _NEEDLESS_SPACE = regex.compile(
-    rf" (?=[{FULL_STOPS}{COMMAS}]|{_CLITIC})|(?<=[{_UNSPACED}。！？，、]\p{{M}}*) (?=[{_UNSPACED}])"
+    rf" (?=[{FULL_STOPS}{COMMAS}]+(?!\S)|{_CLITIC})|(?<=[{_UNSPACED}。！？，、]\p{{M}}*) (?=[{_UNSPACED}])"
 )
 
 
