@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vidpara.models.vpcsum.proposal_captioner.vtransformer import VTransformer
-from vidpara.models.vpcsum.proposal_net.network import BoundaryMatching
+from vidpara.models.vpcsum.proposal_net import BoundaryMatching
 
 
 @cache

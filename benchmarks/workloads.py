@@ -17,7 +17,7 @@ from vidpara.data import Batch, Example
 from vidpara.models.losses import Rewards
 from vidpara.models.memory.encoder import Clips
 from vidpara.models.search import Search, decode, shifted
-from vidpara.models.vpcsum.proposal_net.network import BMN
+from vidpara.models.vpcsum.proposal_net import BMN
 from vidpara.spans import soft_nms
 from vidpara.storage.features import from_array
 from vidpara.text.vocabulary import END
@@ -36,7 +36,7 @@ class Pair(NamedTuple):
     plain: Callable[[], Any]
     operations: float
     bytes: float = 0
-    modules: tuple[torch.nn.Module, ...] = ()  # TimedSentence in train mode, and compared without dropout.
+    modules: tuple[torch.nn.Module, ...] = ()  # Timed in train mode, and compared without dropout.
 
 
 class _Literal(MemoryParagraphCaptioner):

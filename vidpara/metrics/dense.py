@@ -14,8 +14,7 @@ import torch
 
 from vidpara.errors import DataError
 from vidpara.metrics import meteor
-from vidpara.metrics.gathering import PerVideoMetric
-from vidpara.metrics.paragraph import Array
+from vidpara.metrics.paragraph import Array, PerVideoMetric
 from vidpara.metrics.tokenization import coco_tokenize
 from vidpara.records import Caption, Paragraph
 from vidpara.text.cider import CiderScorer

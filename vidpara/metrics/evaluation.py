@@ -291,7 +291,7 @@ def _videos_to_score(predictions: Collection[str], references: Mapping[str, Any]
     if missing and not only_predicted:
         warn(
             f"{len(missing):,} of {len(references):,} videos have no prediction and count as empty, which lowers "
-            f"the scores ({first_few(missing)}). To leave them out, use only_predicted (--only-predicted)."
+            f"the scores ({first_few(missing)}). To leave them out, use only_predicted=."
         )
     if extra:
         warn(f"{len(extra):,} predicted videos have no reference and are not scored ({first_few(extra)}).{hint}")

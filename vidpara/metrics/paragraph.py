@@ -1,9 +1,10 @@
-"""Accuracy and diversity of paragraphs.
+"""Accuracy and diversity of paragraphs, and the base of every metric.
 
 Each metric is a row of statistics for every video, and a formula over their sum. The score of one
 video, of a corpus and of a bootstrap sample are then the same formula over different sums.
 """
 
+import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,16 +13,43 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
 
 from vidpara.errors import DataError, require_choice
 from vidpara.metrics import meteor
-from vidpara.metrics.gathering import PerVideoMetric
 from vidpara.metrics.tokenization import PROTOCOLS, joined, protocol_for, sentence_words, tokenizer
 from vidpara.records import Text
 from vidpara.text.cider import CiderScorer
 from vidpara.text.tokens import ngrams
 
 Array = NDArray[np.float64]
+
+
+class PerVideoMetric(Metric):
+    """Keeps one JSON record for each video id.
+
+    A distributed sampler repeats some videos to even out the ranks. The records travel between
+    ranks as bytes, and duplicates are dropped when they are read back.
+    """
+
+    full_state_update = False
+    is_differentiable = False
+    lines: list[Tensor]
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("lines", default=[], dist_reduce_fx="cat")
+
+    def record(self, video_id: str, value: Any) -> None:
+        """Keep `value`, which must be JSON-serialisable, as the record of `video_id`."""
+        line = bytearray(json.dumps([video_id, value]) + "\n", "ascii")
+        self.lines.append(torch.frombuffer(line, dtype=torch.uint8).to(self.device))
+
+    def records(self) -> dict[str, Any]:
+        """Return the records in the order of their ids."""
+        text = dim_zero_cat(self.lines).to("cpu", torch.uint8).numpy().tobytes() if len(self.lines) else b""
+        return dict(sorted(dict(map(json.loads, text.splitlines())).items()))
 
 
 class Scored(NamedTuple):

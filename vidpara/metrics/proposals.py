@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vidpara.errors import DataError
-from vidpara.metrics.gathering import PerVideoMetric
+from vidpara.metrics.paragraph import PerVideoMetric
 from vidpara.records import Segment
 from vidpara.spans import as_array, tiou
 

@@ -4,6 +4,6 @@ from .run_folder import RunFolder as RunFolder
 from .vlm.module import VLMParagraphCaptioner as VLMParagraphCaptioner
 from .vpcsum.esgn import ESGNScorer as ESGNScorer
 from .vpcsum.proposal_captioner.module import ProposalCaptioner as ProposalCaptioner
-from .vpcsum.proposal_net.module import ProposalNet as ProposalNet
+from .vpcsum.proposal_net import ProposalNet as ProposalNet
 from .vpcsum.summarizer.module import CaptionSummarizer as CaptionSummarizer
 from .writer.module import ParagraphWriter as ParagraphWriter

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vidpara.data.examples import Example
 from vidpara.metrics.evaluation import LABELS, evaluate
-from vidpara.metrics.gathering import PerVideoMetric
+from vidpara.metrics.paragraph import PerVideoMetric
 from vidpara.records import Paragraph
 from vidpara.storage.submission import entries
 

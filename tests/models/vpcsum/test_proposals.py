@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.plain_proposals import DenseMatching, loop_soft_nms
 from vidpara.metrics import AverageRecall
 from vidpara.metrics.proposals import sequence_scores
-from vidpara.models.vpcsum.proposal_net.network import (
+from vidpara.models.vpcsum.proposal_net import (
     BoundaryMatching,
     Maps,
     bmn_losses,

@@ -1,1 +1,0 @@
-"""VPCSum's first stage: proposing segments."""
