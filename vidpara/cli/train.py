@@ -156,7 +156,8 @@ class _Job:
         """Load a trained model as it was saved. Building one here would rebuild its vocabulary."""
         module_class: Any = self.recipe.class_path
         if self.config.original:
-            return module_class.from_original(*self.config.original)
+            unrecorded = {name: value for name, value in self.recipe.init_args.items() if name == "heads"}
+            return module_class.from_original(*self.config.original, **unrecorded)
         if self.config.ckpt_path:
             return module_class._load_checkpoint(Path(self.config.ckpt_path), {})
         if self.config.trained or self.folder.model.exists():
