@@ -43,10 +43,11 @@ def test_dropped_clips_are_gaps_under_their_scores_and_frames(tmp_path):
     source = films.write(tmp_path / "a.mp4", ["red", "blue"], seconds=2)
     axes = plot_attention(Paragraph([Caption("Red")], duration=4, source=source, attention=attention), frames=2)
     axes.figure.savefig(tmp_path / "a.png")
-    (mesh,), (colour_bar, scores, frames) = axes.collections, axes.child_axes
+    (mesh,), (_, colour_bar, scores, frames) = axes.collections, axes.figure.axes
     assert [label.get_text() for label in axes.get_yticklabels()] == attention.words
     assert mesh.get_array().tolist() == [[1, None, None, 0], [0.25, None, None, 0.75]]
     assert mesh.get_coordinates()[0, :, 0].tolist() == [0, 1, 2, 3, 4]
+    assert frames.get_window_extent().y1 < axes.figure.bbox.y1
     assert colour_bar.get_ylabel() == "attention"
     assert [(bar.get_x(), bar.get_height()) for bar in scores.patches] == list(enumerate(attention.scores))
     assert [films.colour_of(half) for half in np.hsplit(frames.images[0].get_array(), 2)] == ["red", "blue"]
@@ -54,4 +55,4 @@ def test_dropped_clips_are_gaps_under_their_scores_and_frames(tmp_path):
 
 def test_attention_to_features_alone_has_only_its_colour_bar():
     attention = Attention(["one"], np.array([0.5]), np.ones((1, 1)))
-    assert len(plot_attention(Paragraph([Caption("One")], duration=1, attention=attention)).child_axes) == 1
+    assert len(plot_attention(Paragraph([Caption("One")], duration=1, attention=attention)).figure.axes) == 2

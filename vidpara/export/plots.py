@@ -35,17 +35,18 @@ def plot_attention(paragraph: Paragraph, axes: "Axes | None" = None, *, frames: 
         The axes, with words down the side and seconds along the bottom.
     """
     import numpy as np  # --help does not need it.
+    from mpl_toolkits.axes_grid1 import make_axes_locatable  # type: ignore[import-untyped]
 
     from vidpara.spans import edges_between
 
     require_positive(frames=frames or None)
-    if paragraph.attention is None:
+    if paragraph.attention is None or not paragraph.attention.words:
         raise DataError("This paragraph has no attention to plot. Use one that MemoryParagraphCaptioner wrote.")
     words, times, weights, kept, scores = paragraph.attention
     if axes is None:
         from matplotlib import pyplot
 
-        _, axes = pyplot.subplots(figsize=(7.5, 2.5 + 0.18 * len(words)), layout="constrained")
+        _, axes = pyplot.subplots(figsize=(7.5, 2.5 + 0.18 * len(words)), layout="tight")
     edges = edges_between(times, paragraph.duration or float(times[-1]))
     edges[0] = max(2 * times[0] - edges[1], 0.0)  # Only a part of the video may have been described.
     dropped = np.broadcast_to(False if kept is None else ~kept, weights.shape)
@@ -55,21 +56,20 @@ def plot_attention(paragraph: Paragraph, axes: "Axes | None" = None, *, frames: 
     axes.set(xlabel="seconds", ylim=(len(words), 0))
     for caption in paragraph.captions[1:]:
         axes.axvline(caption.start or 0.0, color="grey", linestyle=":")
-    axes.figure.colorbar(mesh, axes.inset_axes((1.02, 0, 0.025, 1)), label="attention")
 
-    box, bottom = axes.get_window_extent(), 1.01  # Panels are placed in fractions of the main axes.
+    panels = make_axes_locatable(axes)  # They take their room, in inches, from the main axes.
+    axes.figure.colorbar(mesh, panels.append_axes("right", 0.15, pad=0.1), label="attention")
     if scores is not None:
-        height = 0.5 * axes.figure.dpi / box.height
-        panel = axes.inset_axes((0, bottom, 1, height), xlim=axes.get_xlim(), ylim=(0, 1), xticks=[], yticks=[0, 1])
+        panel = panels.append_axes("top", 0.5, pad=0.08, xlim=axes.get_xlim(), ylim=(0, 1), xticks=[], yticks=[0, 1])
         colours = np.where(dropped[0], "silver", "steelblue")
         panel.bar(edges[:-1], scores, np.diff(edges), align="edge", color=colours)
         panel.set_ylabel("keyframe\nscore", fontsize="small")
-        bottom += height + 0.01
     if frames and paragraph.source and Path(paragraph.source).is_file():
         from vidpara.video.source import Video
 
         strip = _strip(Video(None, paragraph.video_id, Path(paragraph.source)), edges[0], edges[-1], frames)
-        panel = axes.inset_axes((0, bottom, 1, box.width / box.height * strip.shape[0] / strip.shape[1]))
+        width = axes.get_window_extent().width / axes.figure.dpi
+        panel = panels.append_axes("top", width * strip.shape[0] / strip.shape[1], pad=0.08)
         panel.imshow(strip, aspect="auto")
         panel.set_axis_off()
     return axes
