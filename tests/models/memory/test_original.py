@@ -82,3 +82,18 @@ def test_the_wrong_files_are_named(tmp_path):
             load(words=path)
     with pytest.raises(VidparaError, match=r"int2word\.json: not a checkpoint"):
         load(WORDS, CHECKPOINT)
+
+
+@pytest.mark.slow
+def test_one_command_scores_it(run, tmp_path):
+    (features := tmp_path / "features").mkdir()
+    for name in EXPECTED:
+        shutil.copy(FOLDER / f"{name}.npy", features)
+    (references := tmp_path / "test.json").write_text(json.dumps({name: x["greedy"] for name, x in EXPECTED.items()}))
+    code, out, err = run(
+        *["test", "--original", CHECKPOINT, WORDS, "--protocol=tokens", "--output", tmp_path / "run"],
+        *["--model.class_path=vidpara.MemoryParagraphCaptioner", "--model.init_args.heads=2"],
+        *["--data=vidpara.VideoTextDataModule", f"--data.test={references}", f"--data.features={features}"],
+    )
+    assert code == 0, err
+    assert json.loads(out)["bleu4"] == pytest.approx(100)

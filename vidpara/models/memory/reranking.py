@@ -151,7 +151,7 @@ def _regress(coefficients: Tensor, references: Sequence[Sequence[Ids]]) -> dict[
 
 def _tf_idf(text: Ids, idf: Mapping[Ngram, float], rare: float = 0.0, clip: bool = False) -> dict[Ngram, float]:
     """Weight a text's n-grams so that each order has unit length. With `clip`, repeats earn nothing, as in CIDEr-D."""
-    vector = {}
+    vector: dict[Ngram, float] = {}
     for n in ORDERS:
         counts = Counter(ngrams(text, n))
         norm = math.hypot(*(count * idf.get(ngram, rare) for ngram, count in counts.items())) or 1.0
