@@ -23,6 +23,13 @@ class DataError(VidparaError):
     """Annotations, captions or features are missing, malformed or of the wrong kind."""
 
 
+class UnclearError(DataError):
+    """A file leaves open what only its user can say. The arguments are the problem, and the mapping that settles it."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class ModelError(VidparaError):
     """A model cannot be found, loaded or used as asked."""
 

@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+from tests.readers.advice import follow
 from vidpara import Caption, VidparaError, VidparaWarning
 from vidpara.readers.captions import read_entries, read_predictions
 
@@ -30,12 +31,8 @@ def table(tmp_path):
         ("id,file", [1, 2], [2, 1], ["2", "1"]),
         ("ID,Movie", [1, "2.MOV"], [2, "1.MOV"], ["2.MOV", "1.MOV"]),
         ("id,name", [1, "2.mp4"], [2, "1.mp4"], ["2.mp4", "1.mp4"]),
-        ("id,name", [1, "Ann"], [2, "Bo"], ["1", "2"]),
-        ("id,path", ["a", "thumbs/1.jpg"], ["b", "thumbs/2.jpg"], ["a", "b"]),
-        ("id,path", ["a", "clips/a.mp4"], ["b", "clips/b.mp4"], ["a", "b"]),
         ("id,path", ["c1", "b.mp4"], ["c2", "a.mp4"], ["b.mp4", "a.mp4"]),
         ("id,video_name", ["c1", "b"], ["c2", "a"], ["b", "a"]),
-        ("id,clip", ["a", 0], ["b", 0], ["a", "b"]),
         ("id,url", [1, "https://example.com/x.mp4"], [2, "https://example.com/y.mp4"], ["1", "2"]),
         ("video_id,file", [1, "clips/1.mp4"], [2, "clips/2.mp4"], ["1", "2"]),
     ],
@@ -45,9 +42,39 @@ def test_a_row_number_is_not_taken_for_the_video(header, first, second, videos, 
     assert read_predictions(path) == dict(zip(videos, ["One.", "Two."], strict=True))
 
 
-def test_two_columns_that_name_different_videos_are_reported(table):
-    with pytest.warns(VidparaWarning, match="'video_id', which disagrees with 'file'"):
-        read_entries(table("video_id,file,caption", [1, "2.mp4", "One."]))
+@pytest.mark.parametrize(
+    ("header", "first", "second", "videos"),
+    [
+        ("id,name", [1, "Ann"], [2, "Bo"], "12"),
+        ("id,movie", ["c1", "a.mp4"], ["c2", "b.mp4"], ["a.mp4", "b.mp4"]),
+        ("Film,start,end", ["a", 0, 2], ["b", 0, 2], "ab"),
+        ("Film,start,end", ["a.mp4", 0, 2], ["b.mp4", 2, 4], ["a.mp4", "b.mp4"]),
+        ("id,start,end", [1, 0, 2], [2, 2, 4], "12"),
+        ("Film", ["a"], ["b"], "ab"),
+    ],
+)
+def test_a_video_column_that_is_in_doubt_is_asked_for(header, first, second, videos, table):
+    path = table(f"{header},caption", [*first, "One."], [*second, "Two."])
+    assert follow(read_predictions, path, "names the video") == dict(zip(videos, ["One.", "Two."], strict=True))
+    assert follow(read_predictions, path, "names the video", choice=1) == {"a": ["One.", "Two."]}
+
+
+def test_a_timed_table_with_no_video_column_describes_one_video(table):
+    path = table("start,end,caption,note", [0, 2, "One.", "dark"], [2, 4, "Two.", ""])
+    assert read_predictions(path) == {"a": ["One.", "Two."]}
+
+
+def test_a_table_with_no_header_is_mapped_by_position(tmp_path):
+    (path := tmp_path / "a.txt").write_text("a.mp4\tIt rains.\nb.mp4\tIt stops.")
+    assert follow(read_predictions, path, "holds the text") == {"a.mp4": "It rains.", "b.mp4": "It stops."}
+
+
+def test_speech_keeps_its_mark(table):
+    rows = [["a", "He waves.", ""], ["a", "Hello.", "TRUE"], ["a", "[Speech, Al] Bye.", "false"]]
+    heard = [Caption("Hello.", heard=True), Caption("Bye.", heard=True, speaker="Al")]
+    assert read_entries(table("video,sentence,heard", *rows))["a"].captions == [Caption("He waves."), *heard]
+    with pytest.raises(VidparaError, match="line 2: 'heard' is 'maybe'"):
+        read_entries(table("video,sentence,heard", ["a", "Hello.", "maybe"]))
 
 
 TEXTS = ['She\'s "in", at last 😀', "Two,\nor three."]
@@ -66,15 +93,16 @@ def test_other_brackets_are_text(text, table):
 
 
 def test_a_malformed_list_is_refused(table):
-    with pytest.raises(VidparaError, match="line 2: the sentence cell holds a malformed list"):
+    with pytest.raises(VidparaError, match="line 2: a cell holds a malformed list"):
         read_entries(table("video,sentence", ["a", "['It's one.', 'Two.']"]))
 
 
 def test_one_of_two_languages_must_be_chosen(table):
     path = table("video,caption (en),caption (de)", ["a", "One.", "Eins."])
-    with pytest.raises(VidparaError, match="two columns are named"):
-        read_entries(path)
+    assert follow(read_predictions, path, "two columns are named") == {"a": "One."}
     assert read_predictions(path, {"sentence": "caption (de)"}) == {"a": "Eins."}
+    with pytest.raises(VidparaError, match=r"no column 'caption \(fr\)'"):
+        read_entries(table("video,caption (en)", ["a", "One."]), {"sentence": "caption (fr)"})
 
 
 def test_many_rows_about_one_video_are_sorted_into_one_paragraph(table):

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from vidpara import Caption, Paragraph, VidparaError, VidparaWarning
-from vidpara.cli.columns import add_columns
+from vidpara.cli.flags import add_columns
 from vidpara.metrics.tokenization import joined
-from vidpara.readers.captions import read_entries, read_predictions, read_references
+from vidpara.readers.captions import read_entries, read_predictions, read_references, read_transcript
 
 LAYOUTS = {
     "submission": {"results": {"a": [{"sentence": "One.", "timestamp": [0, 1]}, {"sentence": "Two."}]}},
@@ -46,12 +46,6 @@ def test_the_tables_that_train_also_read_on_either_side(name, tmp_path):
     assert read_references([path]) == {"007": ["One. Two."], "8": ["Other."]}
 
 
-def test_untimed_rows_are_one_reference_with_a_warning(tmp_path):
-    (path := tmp_path / "a.csv").write_text("video,sentence\na,One\na,Two")
-    with pytest.warns(VidparaWarning, match="alternative references"):
-        assert read_references([path]) == {"a": ["One. Two."]}
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -59,9 +53,10 @@ def test_untimed_rows_are_one_reference_with_a_warning(tmp_path):
         ("{'a': 1}", "not valid JSON"),
         ('{"a": "x", "a": "y"}', "appears twice"),
         ('{"a": 3}', "no caption"),
-        ('{"a": [{"sentence": null}]}', "no text"),
+        ('{"a": [0.5, 0.7]}', "no caption"),
+        ('{"a": [{"sentence": null}]}', "no caption"),
         ('{"a": {"sentences": ["x"], "timestamps": [[0, 1], [1, 2]]}}', "differ in number"),
-        ('{"a": [{"sentence": "x", "timestamp": [0, NaN]}]}', "not a time"),
+        ('{"a": [{"sentence": "x", "timestamp": [0, Infinity]}]}', "not a time"),
         ('{"a": [{"sentence": "x", "timestamp": [0, "1,200"]}]}', "may be thousands"),
         ('{"results": {}}', "no videos"),
         ("[" * 100_000, "nested too deeply"),
@@ -124,11 +119,10 @@ def test_a_text_file_is_read_by_its_content(name, content, expected, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", "a.mp4\tOne.\nb.mp4\tTwo.", "no header"),
         ("a.txt", '{"a": "One.",\n"b": ', "not valid JSON"),
         ("a.txt", "<!DOCTYPE html>\n<p>Sign in</p>", "HTML"),
         ("a.yaml", "a: One.\nb: Two.", r"not read from \.yaml"),
-        ("a.xml", '<transcript><text start="0">One.</text></transcript>', r"not read from \.xml"),
+        ("a.xml", '<transcript><text start="0">One.</text></transcript>', "it is XML"),
         ("a.mp4", "...", "a video or its features, not captions"),
     ],
 )
@@ -136,6 +130,14 @@ def test_other_files_are_not_taken_for_prose(name, content, cause, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(VidparaError, match=f"{name}.*{cause}"):
         read_entries(tmp_path / name)
+
+
+def test_a_transcript_is_refused_with_advice_that_needs_no_mapping(tmp_path):
+    (path := tmp_path / "a.csv").write_text("start,end,text\n1000,2500,One.")
+    with pytest.raises(VidparaError, match=r"milliseconds or seconds\. Save it as SRT") as refusal:
+        read_transcript(path)
+    path.write_text(str(refusal.value).partition("the header ")[2].rstrip(".") + "\n1,2.5,One.")
+    assert read_transcript(path)["a"].captions == [Caption("One.", start=1, end=2.5)]
 
 
 def test_an_empty_result_in_a_folder_is_a_video_with_no_captions(tmp_path):

@@ -1,11 +1,11 @@
 import json
 import warnings
-from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.readers.advice import follow
 from vidpara import Caption, VidparaError
 from vidpara.readers.captions import read_entries, read_references
 
@@ -78,6 +78,9 @@ LAYOUTS = {
     "ids beside a version": ({"version": "VERSION 1.0"} | ONE_EACH, ONE_EACH),
     "columns": ({"video": ["a", "b"], "caption": ["A cat naps.", "It rains."]}, ONE_EACH),
     "pandas split": ({"columns": ["video", "caption"], "index": [0, 1], "data": PAIRS[:2]}, ONE_EACH),
+    "pandas index": (dict(enumerate(RECORDS)), ONE_EACH),
+    "pandas table": ({"schema": {"fields": [{"name": "video"}]}, "data": RECORDS}, ONE_EACH),
+    "a wrapper beside metadata": ({"model": "m-1", "info": {"year": 2020}, "predictions": ONE_EACH}, ONE_EACH),
     "one record": (RECORDS[0], {"a": ["A cat naps."]}),
     "one unnamed video": ({"duration": 9, "sentences": ["One", "Two"]}, {"file": ["One. Two."]}),
     "a transcript with no times": ({"text": "It rains.", "language": "en"}, {"file": ["It rains."]}),
@@ -100,14 +103,9 @@ def test_layouts(name, file):
         ({"train": MOVIES, "test": MOVIES}, "several splits"),
         ({"training": ONE_EACH, "validation": ONE_EACH}, "several splits"),
         ({"train": ["a", "b"], "test": ["c"]}, "several splits"),
-        (MOVIES, "--columns video=NAME"),
-        ({"stuff": MOVIES}, "--columns video=NAME"),
-        ({"images": [{"id": 1}], "annotations": MOVIES}, "--columns video=NAME"),
-        ([{"video": "a", "output": "It rains."}], "--columns sentence=NAME"),
-        ([{"film": "a", "output": "It rains."}], "--columns video=NAME sentence=NAME"),
-        ({"name": "left-pad", "main": "index.js"}, "a record with name but no captions"),
+        ({"name": "left-pad", "main": "index.js"}, "holds the text"),
         ({"title": "A wet day", "description": "It rains."}, "one video's fields or the names of several"),
-        ([{"video": "a", "messages": chat("One.") + chat("Two.")}], "2 answers"),
+        ([{"video": "a", "messages": chat("One.") + chat("Two.", "And then?")}], "different questions"),
         ([{"videos": ["a", "b"], "messages": chat("One.")}], "names 2 videos"),
     ],
 )
@@ -116,12 +114,24 @@ def test_other_documents_are_refused_with_their_cause(document, cause, file):
         read_entries(file(document))
 
 
-def test_the_advice_to_map_columns_can_be_followed(file):
-    assert read_references([file({"stuff": MOVIES})], {"video": "movie"}) == ONE_EACH
-    assert read_references([file({"a": {"story": "It rains."}})], {"sentence": "story"}) == {"a": ["It rains."]}
+@pytest.mark.parametrize(
+    "document",
+    [
+        MOVIES,
+        {"data": MOVIES},
+        {"images": [{"id": 1}], "annotations": MOVIES},
+        {"train": RECORDS, "val": RECORDS[:1]},
+        {video: {"story": text, "by": "Al"} for video, text in PAIRS[:2]},
+        [{"video": video, "output": text} for video, text in PAIRS[:2]],
+        [{"film": video, "output": text} for video, text in PAIRS[:2]],
+        [{"clip": {"film": video}, "video": video, "notes": [{"body": text}]} for video, text in PAIRS[:2]],
+    ],
+)
+def test_the_advice_to_map_columns_can_be_followed(document, file):
+    assert follow(lambda path, columns=None: read_references([path], columns), file(document), "file.json") == ONE_EACH
 
 
-def test_frame_numbers_are_recognised_from_the_whole_file(file):
+def test_tacos_counts_frames(file):
     video = {"sentences": ["One."], "fps": 25, "num_frames": 1000}
     entries = read_entries(file({"a": video | {"timestamps": [[50, 900]]}, "early": video | {"timestamps": [[0, 25]]}}))
     assert [(entry.captions, entry.duration) for entry in entries.values()] == [
@@ -135,6 +145,30 @@ def test_lists_of_starts_and_ends(file):
     assert entry.captions == [Caption("One.", start=0, end=2), Caption("Two.", start=2, end=5)]
 
 
+texts = st.from_regex(r"[A-Z][a-zé]{1,8}( [a-z0-9,']{1,8}){1,4}\.", fullmatch=True)
+SHAPES = {
+    "rows": lambda videos: [{"video": video, **event} for video in videos for event in videos[video]],
+    "nested": lambda videos: [{"video": video, "events": events} for video, events in videos.items()],
+    "results": lambda videos: {"results": videos},
+    "database": lambda videos: {"database": {video: {"annotations": events} for video, events in videos.items()}},
+    "lists": lambda videos: {
+        video: {"sentences": [e["sentence"] for e in events], "timestamps": [e["timestamp"] for e in events]}
+        for video, events in videos.items()
+    },
+}
+
+
+@settings(max_examples=30)
+@given(
+    st.dictionaries(st.from_regex(r"v_[\w-]{3}", fullmatch=True), st.lists(texts, min_size=1, max_size=3), min_size=1)
+)
+def test_any_captions_come_back_from_every_shape(videos):
+    events = {v: [{"sentence": t, "timestamp": [n, n + 0.5]} for n, t in enumerate(said)] for v, said in videos.items()}
+    expected = {v: [Caption(t, start=n, end=n + 0.5) for n, t in enumerate(said)] for v, said in videos.items()}
+    for shape in SHAPES.values():
+        assert {video: entry.captions for video, entry in read_entries(shape(events)).items()} == expected
+
+
 KEYS = "a video id text sentences start end timestamps duration fps segments annotations messages data train images"
 documents = st.recursive(
     st.sampled_from([None, True, 0, 30, 1e999, "", "a.mp4", "It rains.", "0:05", "[0, 1]", "['x']", [0, 300]]),
@@ -145,8 +179,13 @@ documents = st.recursive(
 
 @settings(max_examples=150)
 @given(documents.filter(lambda document: isinstance(document, list | dict)))
-def test_any_document_gives_texts_or_a_data_error(document):
-    with warnings.catch_warnings(action="ignore"), suppress(VidparaError):
-        entries = read_entries(document)
-        assert entries
-        assert all(isinstance(caption.text, str) for entry in entries.values() for caption in entry.captions)
+def test_any_document_gives_texts_or_one_line_about_it(document):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            entries = read_entries(document)
+    except VidparaError as error:
+        found = [str(error)]
+        assert found[0].startswith(f"The {type(document).__name__} of captions")
+    else:
+        found = [caption.text for entry in entries.values() for caption in entry.captions]
+    assert not any(text.startswith("{") or "\n" in text for text in found)

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.readers.advice import follow
 from vidpara import Caption, Paragraph, VidparaError, export
 from vidpara.readers.captions import read_entries
 from vidpara.readers.subtitles import DESCRIPTIONS_NOTE, WORD_JOINER
 from vidpara.readers.subtitles import parse_subtitles as parse_entry
 
 SAID = [Caption("Rain & wind came", start=1, end=2.5), Caption("in 1984", start=3, end=64)]
-SEGMENTS = [{"id": n, "start": c.start, "end": c.end, "text": f" {c.text}"} for n, c in enumerate(SAID)]
+SEGMENTS = [{"id": n, "seek": 0, "start": c.start, "end": c.end, "text": f" {c.text}"} for n, c in enumerate(SAID)]
 ASS_HEAD = "[Script Info]\nTitle: x\n\n[Events]\nFormat: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text\n"  # noqa: E501
 FILES = {
     "styled.srt": "1\n00:00:01,000 --> 00:00:02,500 X1:4 X2:60\n"
@@ -44,7 +45,7 @@ FILES = {
     ),
     "youtube.json": json.dumps([{"text": c.text, "start": c.start, "duration": c.end - c.start} for c in SAID]),
     "whisper.tsv": "start\tend\ttext\n1000\t2500\tRain & wind came\n3000\t64000\tin 1984\n",
-    "whisper_resaved.csv": "Start;End;Text;Checked\n1 000;2 500;Rain & wind came;yes\n3 000;64 000;in 1984;yes",
+    "empty_row.tsv": "start\tend\ttext\n1000\t2500\tRain & wind came\n2500\t3000\t\n3000\t64000\tin 1984\n",
     "seconds.csv": "start,end,text\n1,2.5,Rain & wind came\n3,64,in 1984\n",
     "whisper.txt": "[00:01.000 --> 00:02.500]  Rain & wind came\n[00:03.000 --> 01:04.000]  in 1984\n",
     "audacity.txt": "1.000000\t2.500000\tRain & wind came\n3.000000\t64.000000\tin 1984\n",
@@ -63,8 +64,15 @@ def test_a_transcripts_whole_numbers_are_seconds_if_they_are_small(tmp_path):
     (path := tmp_path / "a.tsv").write_text("start\tend\ttext\n0\t4\tOne.")
     assert read_entries(path)["a"].captions == [Caption("One.", start=0, end=4)]
     path.write_text("start\tend\ttext\n0\t240\tOne.")
-    with pytest.raises(VidparaError, match=r"seconds or.*milliseconds"):
-        read_entries(path)
+    assert follow(read_entries, path, "milliseconds or seconds")["a"].captions[0].end == 0.24
+    (path := tmp_path / "a.csv").write_text("Start;End;Text\n1 000;2 500;One.")
+    assert follow(read_entries, path, "milliseconds or seconds")["a"].captions == [Caption("One.", start=1, end=2.5)]
+
+
+def test_a_last_segment_with_no_end_lasts_as_long_as_it_takes_to_say():
+    chunks = [{"timestamp": [0, 2], "text": " One."}, {"timestamp": [2, None], "text": " Two, and three."}]
+    (entry,) = read_entries({"text": "One. Two, and three.", "chunks": chunks}).values()
+    assert entry.as_sentences() == [Caption("One.", start=0, end=2), Caption("Two, and three.", start=2, end=3)]
 
 
 def test_a_transcripts_quotation_marks_are_text(tmp_path):

@@ -18,7 +18,7 @@ def test_utf8_is_read_as_it_is(text, encoding, newline, tmp_path):
 )
 def test_any_other_encoding_is_refused_until_it_is_named(text, encoding, tmp_path):
     (path := tmp_path / "a.txt").write_text(text, encoding)
-    with pytest.raises(VidparaError, match=r"a\.txt: not UTF-8 text.*--encoding.*encoding="):
+    with pytest.raises(VidparaError, match=r"a\.txt: not UTF-8 text.*encoding=.utf-16"):
         read_text(path)
     assert read_text(path, encoding) == text
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.readers.advice import advised
 from vidpara import VidparaError, VidparaWarning
 from vidpara.readers.captions import read_entries
 from vidpara.readers.times import seconds
@@ -10,6 +11,24 @@ pytestmark = pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("written", [83.5, "83.5", " 83,5 ", "1:23.5", "00:01:23,500", "83.5s", "83500 ms", "８３．５"])
 def test_times(written):
     assert seconds(written, "here") == 83.5
+
+
+@pytest.mark.parametrize(
+    ("written", "fps", "frames"),
+    [
+        ("00:00:01:12", 24, 36),
+        ("00:01:00:00", 30000 / 1001, 1800),
+        ("00:01:00;02", 29.97, 1800),
+        ("00;10;00;00", 29.97, 17982),
+    ],
+)
+def test_timecode_counts_frames_and_drops_numbers_after_a_semicolon(written, fps, frames):
+    assert seconds(written, "here", fps=fps) == pytest.approx(frames / fps)
+
+
+def test_a_timecode_must_fit_its_frame_rate():
+    with pytest.raises(VidparaError, match="cannot be at 25 frames"):
+        seconds("00:00:01:29", "here", fps=25)
 
 
 @pytest.mark.parametrize("written", ["12¹", "①"])
@@ -76,30 +95,21 @@ def test_a_mapping_of_columns_may_give_the_unit(read):
 
 
 def test_frames_need_a_rate(read):
-    with pytest.raises(VidparaError, match="line 2: the times are in frames, and no frame rate"):
+    with pytest.raises(VidparaError, match="line 2: it counts frames, and gives no frame rate"):
         read("start (frame),end (frame)", "30,150")
 
 
 @pytest.mark.parametrize(
-    ("header", "row", "expected"),
-    [
-        ("fps,num_frames", "30,150,30,300", ([(1, 5)], 10)),
-        ("fps,duration", "30,150,30,10", ([(1, 5)], 10)),
-        ("num_frames,duration", "30,150,300,10", ([(1, 5)], 10)),
-        ("fps,num_frames", "1,5,30,300", ([(1, 5)], None)),
-        ("fps,duration", "30,150,30,200", ([(30, 150)], 200)),
-        ("fps,duration", "30,90,30,60", ([(30, 90)], None)),
-        ("fps", "1,5,30", ([(1, 5)], None)),
-        ("fps", "30.5,150,30", ([(30.5, 150)], None)),
-    ],
+    ("header", "row", "duration"),
+    [("fps", "30", None), ("fps,num_frames", "30,300", 10), ("fps,duration", "30,200", 200)],
 )
-def test_times_beside_a_frame_rate_are_frames_if_seconds_cannot_fit(header, row, expected, read):
-    assert read(f"start,end,{header}", row) == expected
-
-
-def test_times_that_may_be_frames_or_seconds_are_refused(read):
-    with pytest.raises(VidparaError, match="may be frames or seconds"):
-        read("start,end,fps", "30,150,30")
+def test_whole_numbers_beside_a_frame_rate_are_asked_about(header, row, duration, read):
+    table = f"start,end,{header}", f"30,150,{row}"
+    with pytest.raises(VidparaError, match="may be frames or seconds") as refusal:
+        read(*table)
+    assert read(*table, **advised(refusal.value)) == ([(1, 5)], duration)
+    assert read(*table, unit="s") == ([(30, 150)], duration)
+    assert read(table[0], f"30.5,150,{row}") == ([(30.5, 150)], duration)
 
 
 def test_duration_is_the_videos_unless_it_is_each_events(read):
@@ -108,20 +118,20 @@ def test_duration_is_the_videos_unless_it_is_each_events(read):
     assert read("start,end,duration", "0,2.04,2", "10.5,14.26,4") == (spans, None)
     assert read("start,end,duration", "0,2.04,20", "10.5,14.26,20") == (spans, 20)
     assert read("start,end,duration,video_duration", "0,2.04,2", "10.5,14.26,4,20") == (spans, 20)
-    with pytest.warns(VidparaWarning, match="'duration' differs between the rows"):
-        assert read("start,end,duration", "0,2.04,2", "10.5,14.26,9") == (spans, None)
-    with pytest.raises(VidparaError, match="only one of start and end"):
-        read("start,duration", "0,20", "10.5,20")
+    assert read("start,end,duration", "0,2.04,2", "10.5,14.26,9") == (spans, None)
+    assert read("start,end,duration", "0,2040,2040", unit="ms") == (spans[:1], None)
 
 
 @pytest.mark.parametrize(
     ("header", "row"), [("clip_start,clip_end", "1,2"), ("In,Out", "0:01,0:02"), ("von,bis", "1,2")]
 )
 def test_unknown_time_columns_are_named(header, row, read):
-    with pytest.warns(VidparaWarning, match="without times, and the columns '{}', '{}'".format(*header.split(","))):
+    with pytest.warns(VidparaWarning, match="read without times") as warned:
         assert read(header, row) == ([(None, None)], None)
+    assert read(header, row, **advised(warned[0].message)) == ([(1, 2)], None)
 
 
-def test_an_unknown_unit_is_named(read):
-    with pytest.warns(VidparaWarning, match="'ticks' is not a known unit"):
+def test_an_unknown_unit_is_asked_about(read):
+    with pytest.raises(VidparaError, match="'ticks' is not a known unit") as refusal:
         read("start (ticks),end (ticks)", "1,2")
+    assert read("start (ticks),end (ticks)", "1,2", **advised(refusal.value)) == ([(1, 2)], None)

@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--videos", type=Path, metavar="DIR", help="where the videos are, for a page to play them")
     flags.add_output(parser)
+    flags.add_columns(parser)
     flags.add_encoding(parser)
 
 
@@ -26,7 +27,7 @@ def run(options: Namespace) -> int:
     paragraphs = {
         str(paragraph.video_id): paragraph
         for path in options.results
-        for paragraph in export.load_all(path, encoding=options.encoding)
+        for paragraph in export.load_all(path, columns=options.columns, encoding=options.encoding)
     }
     if options.videos:
         attach_videos(paragraphs, options.videos)

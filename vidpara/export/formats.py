@@ -84,7 +84,13 @@ def save(paragraphs: Paragraph | Iterable[Paragraph], path: PathLike, format: st
 
 
 @known_options
-def load(path: PathLike, *, videos: PathLike | None = None, encoding: str | None = None) -> Paragraph:
+def load(
+    path: PathLike,
+    *,
+    videos: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> Paragraph:
     """Read the result for one video. The arguments are those of `load_all`.
 
     Examples:
@@ -94,14 +100,20 @@ def load(path: PathLike, *, videos: PathLike | None = None, encoding: str | None
         >>> export.load("dog.json") == paragraph
         True
     """
-    paragraphs = load_all(path, videos=videos, encoding=encoding)
+    paragraphs = load_all(path, videos=videos, columns=columns, encoding=encoding)
     if len(paragraphs) != 1:
         raise DataError(f"{path}: it holds {len(paragraphs):,} videos, not one. Read it with export.load_all.")
     return paragraphs[0]
 
 
 @known_options
-def load_all(path: PathLike, *, videos: PathLike | None = None, encoding: str | None = None) -> list[Paragraph]:
+def load_all(
+    path: PathLike,
+    *,
+    videos: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> list[Paragraph]:
     """Read a paragraph for each video in a file, or in a folder of files.
 
     vidpara's JSON and pages give each paragraph back whole, but for its `attention`. A table, subtitles, text or
@@ -111,6 +123,7 @@ def load_all(path: PathLike, *, videos: PathLike | None = None, encoding: str | 
         path: The file or folder.
         videos: A folder in which to find each paragraph's video by its id, or the one video itself. A page then
             plays the video and shows its frames.
+        columns: A table's own names for its fields, such as ``{"sentence": "What happens"}``.
         encoding: The text encoding, if it is not UTF-8.
 
     Returns:
@@ -119,7 +132,7 @@ def load_all(path: PathLike, *, videos: PathLike | None = None, encoding: str | 
     path = Path(path).expanduser()
     paragraphs: dict[str, Paragraph] = {}
     for file in result_files(path):
-        found = _read(file, encoding)
+        found = _read(file, columns, encoding)
         if repeated := [video for video in found if video in paragraphs]:
             raise DataError(f"{file}: another file there describes {first_few(repeated)} too. Keep one of them.")
         paragraphs |= found
@@ -162,7 +175,7 @@ def format_of(path: PathLike | None) -> str:
     return max(matching, key=lambda format: len(SUFFIXES[format]), default="text")
 
 
-def _read(file: Path, encoding: str | None) -> dict[str, Paragraph]:
+def _read(file: Path, columns: Mapping[str, str] | None, encoding: str | None) -> dict[str, Paragraph]:
     from vidpara.readers.captions import read_entries  # Imported late, so that --help is instant.
 
     saved, suffix = None, file.suffix.lower()
@@ -179,7 +192,7 @@ def _read(file: Path, encoding: str | None) -> dict[str, Paragraph]:
         return {video: results.from_result(result, video, file) for video, result in saved.items()}
     return {
         video: Paragraph(entry.captions, video_id=video, duration=entry.duration)
-        for video, entry in read_entries(file, encoding=encoding).items()
+        for video, entry in read_entries(file, columns, strict=False, encoding=encoding).items()
     }
 
 

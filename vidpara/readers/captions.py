@@ -6,31 +6,42 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from vidpara.errors import DataError, first_few, warn
+from vidpara.errors import DataError, UnclearError, first_few, warn
 from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike
-from vidpara.readers.caption_tables import group_by_video
-from vidpara.readers.columns import Columns
+from vidpara.readers.columns import Columns, SourceRecord
+from vidpara.readers.documents import as_document, records_in
 from vidpara.readers.entries import VideoCaptions
-from vidpara.readers.in_memory import as_document
-from vidpara.readers.layouts import parse_document, parse_records
+from vidpara.readers.layouts import advice
+from vidpara.readers.mapping import to_entries
 from vidpara.readers.plain_text import parse_plain_text
-from vidpara.readers.spreadsheets import EXCEL_SUFFIXES
 from vidpara.readers.subtitles import SUBTITLE_SUFFIXES, looks_like_subtitles, parse_subtitles
-from vidpara.readers.tables import parse_table, read_table, starts_with_header
+from vidpara.readers.tables import EXCEL_SUFFIXES, looks_like_table, parse_csv, read_workbook
 from vidpara.records import Text
 from vidpara.storage.inputs import files_under
-from vidpara.storage.text_files import WrittenFloat, parse_json, read_bytes, read_text
+from vidpara.storage.text_files import parse_json, read_bytes, read_text
 from vidpara.text.ids import match_ids
 
 CaptionSource: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Any]
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _UNREAD_SUFFIXES = set(
-    ".arrow .doc .docx .feather .gz .htm .html .lrc .numbers .ods .parquet .pdf .pickle .pkl .rtf .scc .stl .toml "
-    ".xml .yaml .yml .zip".split()
+    ".arrow .doc .docx .eaf .feather .gz .htm .html .lrc .numbers .ods .parquet .pdf .pickle .pkl .rtf .scc .stl .toml "
+    ".yaml .yml .zip".split()
 )
 _FOLDER_KINDS = [{".json"}, {".srt"}, {".vtt"}, SUBTITLE_SUFFIXES, {".txt"}]  # The first that a folder has is read.
+_ELAN_EXPORT = "In ELAN, choose File > Export As > Tab-delimited Text, with a separate column for each tier"
+_JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 _OPENS_LIKE_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*(\{|"[^\n]*"\s*[,\]]))')
+
+
+class _Number(float):
+    """A JSON number that prints as it was written, since it may be an id such as ``1e5`` or ``1.10``."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+    def __str__(self) -> str:
+        return self.spelling
 
 
 def source_name(source: CaptionSource) -> str:
@@ -41,34 +52,37 @@ def source_name(source: CaptionSource) -> str:
 def read_entries(
     source: CaptionSource, columns: Mapping[str, str] | None = None, *, strict: bool = True, encoding: str | None = None
 ) -> dict[str, VideoCaptions]:
-    """Read each video's captions, in any of the formats that ``docs/your-data.md`` lists.
+    """Read each video's captions, in the source's order, from any format that ``docs/caption-files.md`` lists.
 
     Args:
         source: A file, a folder of files, a DataFrame, a list of records, or a mapping from video id to captions.
             A file that describes one video and does not name it, such as subtitles, names it by its stem.
-        columns: The source's own name for any of the fields ``video``, ``sentence``, ``start``, ``end``, ``span``,
-            ``duration``, ``fps`` and ``frames``.
+        columns: The source's own name, or a JMESPath path, for a field such as ``video``, ``sentence`` or ``start``.
+            Also what the source does not state: its ``unit``, its ``fps``, what its ``rows`` are, or a ``question``.
         strict: Whether a table that lacks one of `columns` is refused. Otherwise it is read by the usual names,
             with a warning, so that one mapping can serve several files.
         encoding: That of the text files, if it is not UTF-8.
 
-    Returns:
-        An entry for each video id, in the source's order.
-
-    Raises:
-        DataError: If the source is malformed, ambiguous or in no known format.
-
-    Example:
+    Examples:
         >>> entries = read_entries([{"film": "a.mp4", "caption": "A dog runs.", "start": "0:05", "end": "0:09"}],
         ...                        columns={"video": "film"})
         >>> entries["a.mp4"].captions[0].span
         Segment(start=5.0, end=9.0, score=None)
     """
-    known = Columns(columns, strict)
+    known = Columns(columns)
     if not isinstance(source, str | os.PathLike):
-        return parse_document(as_document(source), source_name(source), "video", known)
+        records, layout = records_in(as_document(source), source_name(source), "video", known)
+        return to_entries(records, layout, source_name(source), "video", known.given, strict)
     path = Path(source).expanduser()
-    return _read_folder(path, known, encoding) if path.is_dir() else _read_file(path, known, encoding)
+    return (_read_folder if path.is_dir() else _read_file)(path, known, strict, encoding)
+
+
+def read_transcript(path: PathLike, encoding: str | None = None) -> dict[str, VideoCaptions]:
+    """Read a file for which the user can give no ``columns``, so that a refusal must advise something else."""
+    try:
+        return read_entries(path, encoding=encoding)
+    except UnclearError as error:
+        raise DataError(f"{error.args[0]} Save it as SRT, or with the header start (s),end (s),text.") from None
 
 
 def read_predictions(
@@ -93,54 +107,48 @@ def gather_references(
     """Return each video's entry from every source that has one. Ids are spelled as in the first of those."""
     gathered: dict[str, list[VideoCaptions]] = {}
     for source in sources:
-        name, entries = (
-            source_name(source),
-            match_ids(read_entries(source, columns, strict=False, encoding=encoding), gathered),
-        )
+        name = source_name(source)
+        entries = match_ids(read_entries(source, columns, strict=False, encoding=encoding), gathered)
         if bare := [video for video, entry in entries.items() if not entry.paragraphs and video not in gathered]:
             raise DataError(f"{name}: there is no text for {first_few(bare)}. Add some, or remove those ids.")
         if unclear := [video for video, entry in entries.items() if entry.unclear]:
-            warn(
-                f"{name}: {first_few(unclear)} have several rows, some without times, which are read as one "
-                "paragraph's sentences. If they are alternative references, put each in a file of its own."
+            raise DataError(
+                f"{name}: {first_few(unclear)} have several rows with no times, or the same times. If each is a "
+                f"description of its own, add {advice(rows='references')}; if they are its sentences, rows=sentences."
             )
         for video, entry in entries.items():
             gathered.setdefault(video, []).append(entry)
     return gathered
 
 
-def _read_file(path: Path, columns: Columns, encoding: str | None) -> dict[str, VideoCaptions]:
+def _read_file(path: Path, columns: Columns, strict: bool, encoding: str | None) -> dict[str, VideoCaptions]:
     name, stem, suffix = str(path), path.stem, path.suffix.lower()
-    if suffix in {".csv", ".tsv", *EXCEL_SUFFIXES}:
-        return group_by_video(read_table(path, columns, encoding), name, stem, columns)
     if suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES:
         raise DataError(f"{path}: a video or its features, not captions. Describe it with 'vidpara caption' first.")
-    unread = DataError(f"{path}: captions are not read from {suffix} files. Save them as CSV, .xlsx, JSON or SRT.")
-    if suffix in _UNREAD_SUFFIXES - {".xml"}:
-        raise unread
-    text = read_text(path, encoding)
-    if suffix in _JSON_SUFFIXES or _OPENS_LIKE_JSON.match(text):
-        return _parse_json(text, path, columns)
-    if suffix in SUBTITLE_SUFFIXES or looks_like_subtitles(text):
-        return {stem: parse_subtitles(text, name)}
-    if starts_with_header(text, columns):
-        return group_by_video(parse_table(text, name, columns), name, stem, columns)
     if suffix in _UNREAD_SUFFIXES:
-        raise unread
-    return {stem: parse_plain_text(text, name)}
+        remedy = _ELAN_EXPORT if suffix == ".eaf" else "Save them as CSV, .xlsx, JSON or SRT"
+        raise DataError(f"{path}: captions are not read from {suffix} files. {remedy}.")
+    text = "" if suffix in EXCEL_SUFFIXES else read_text(path, encoding)
+    layout = None
+    if suffix in EXCEL_SUFFIXES:
+        records = read_workbook(path, columns)
+    elif suffix in {".csv", ".tsv"}:
+        records = parse_csv(text, name, columns)
+    elif _JSON_LINES.match(text):  # People save JSON and JSON Lines under each other's extensions.
+        lines = {f"{name}, line {number}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+        records = [SourceRecord(where, parse_json(line, where, parse_float=_Number)) for where, line in lines.items()]
+    elif suffix in _JSON_SUFFIXES or _OPENS_LIKE_JSON.match(text):
+        records, layout = records_in(parse_json(text, name, parse_float=_Number), name, stem, columns)
+    elif suffix in SUBTITLE_SUFFIXES or looks_like_subtitles(text):
+        return {stem: parse_subtitles(text, name)}
+    elif looks_like_table(text, columns):
+        records = parse_csv(text, name, columns)
+    else:
+        return {stem: parse_plain_text(text, name)}
+    return to_entries(records, layout, name, stem, columns.given, strict)
 
 
-def _parse_json(text: str, path: Path, columns: Columns) -> dict[str, VideoCaptions]:
-    """Go by the content, since people save JSON and JSON Lines under each other's extensions."""
-    first, _, rest = text.strip().partition("\n")
-    if not (first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")):
-        return parse_document(parse_json(text, str(path), parse_float=WrittenFloat), str(path), path.stem, columns)
-    lines = {f"{path}, line {number}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
-    records = [(where, parse_json(line, where, parse_float=WrittenFloat)) for where, line in lines.items()]
-    return parse_records(records, str(path), path.stem, columns)
-
-
-def _read_folder(folder: Path, columns: Columns, encoding: str | None) -> dict[str, VideoCaptions]:
+def _read_folder(folder: Path, columns: Columns, strict: bool, encoding: str | None) -> dict[str, VideoCaptions]:
     entries: dict[str, VideoCaptions] = {}
     empty = []
     for file in next(filter(None, (files_under(folder, suffixes) for suffixes in _FOLDER_KINDS)), []):
@@ -148,7 +156,7 @@ def _read_folder(folder: Path, columns: Columns, encoding: str | None) -> dict[s
             found = {file.stem: VideoCaptions([], sentences=True)}
             empty.append(file.name)
         else:
-            found = _read_file(file, columns, encoding)
+            found = _read_file(file, columns, strict, encoding)
         if repeated := [video for video in found if video in entries]:
             raise DataError(f"{file}: another file there describes {first_few(repeated)} too. Keep one of them.")
         entries |= found

@@ -21,10 +21,10 @@ class VideoCaptions(NamedTuple):
         sentences: Whether the captions are known to be the sentences of one paragraph. Bare strings
             may also be whole paragraphs: they are separate references, but one prediction.
         duration: The video's length in seconds, if the file states it.
-        unclear: Whether the captions come from several rows of a table, not all with times. They are taken
-            for sentences, but may be alternative descriptions.
-        spoken: Whether they are subtitle cues or transcript segments, which need not be whole sentences.
-        alternatives: Whether the layout says that each is a complete description, as in COCO, MSR-VTT and VATEX.
+        unclear: Whether they come from several rows with no times, or the same times, and the file does not say
+            whether those are sentences or alternative descriptions.
+        spoken: Whether they are speech or prose, which `as_sentences` regroups, and not a sentence each.
+        alternatives: The captions of each separate description, if there are several, as by several annotators.
     """
 
     captions: list[Caption]
@@ -32,12 +32,12 @@ class VideoCaptions(NamedTuple):
     duration: float | None = None
     unclear: bool = False
     spoken: bool = False
-    alternatives: bool = False
+    alternatives: Sequence[list[Caption]] = ()
 
     @property
     def references(self) -> list[list[Caption]]:
         """The captions of each separate description."""
-        return [[caption] for caption in self.captions] if self.alternatives else [self.captions]
+        return list(self.alternatives) or [self.captions]
 
     def as_sentences(self, language: str | None = None) -> list[Caption]:
         """Return captions as they are, and speech or prose as whole sentences. `language` is an ISO 639-1 code."""
@@ -55,8 +55,10 @@ class VideoCaptions(NamedTuple):
     @property
     def paragraphs(self) -> list[str]:
         """The captions as references: one paragraph of sentences, or else a paragraph each."""
-        texts = [caption.sentence if self.sentences else caption.text for caption in self.captions]
-        return [text for text in ([" ".join(texts)] if self.sentences else texts) if text.strip()]
+        parts = self.references if self.sentences or self.alternatives else [[caption] for caption in self.captions]
+        as_given = bool(self.alternatives) or not self.sentences
+        texts = (p[0].text if as_given and len(p) == 1 else " ".join(c.sentence for c in p) for p in parts)
+        return [text for text in texts if text.strip()]
 
     @property
     def prediction(self) -> Text:

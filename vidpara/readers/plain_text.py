@@ -7,7 +7,7 @@ import regex
 
 from vidpara.errors import DataError
 from vidpara.readers.entries import VideoCaptions, with_ends
-from vidpara.readers.times import parse_time
+from vidpara.readers.times import seconds
 from vidpara.records import CLOSERS, FULL_STOPS, Caption
 from vidpara.text.fragments import NAME, UNPUNCTUATED_WORDS, paragraphs_of
 from vidpara.text.tokens import split_sentences, words
@@ -20,7 +20,7 @@ _TURN = regex.compile(  # "Ann  0:07", "Ann (00:07):", "0:07" or "0:07 Ann" alon
 _FOOTER = regex.compile(r"(?i)transcribed (by|with) \S+")
 _SECTION_TITLE = regex.compile(r"## \d+(:\d\d){1,2}( |$)")  # As vidpara writes above each part of a long video.
 _SPEECH = regex.compile(r"\[Speech: ((?:[^\[\]]|\[[^\[\]]*\])*)\]")
-_MARKUP = regex.compile(r"(?i)<\?xml|<!doctype|<(html|transcript|timedtext)\b|\{\\rtf|%PDF")
+_MARKUP = regex.compile(r"(?i)<\?xml|<!doctype|<(\w+)[\s>](?s:.*)</\1>\s*\Z|\{\\rtf|%PDF")
 _NOT_PROSE = {  # A file is refused if at least half of its lines match one of these.
     r"[\[(]?\d+:\d\d|\d+(\.\d+)?[\s,;-]+\d+(\.\d+)?[\s,;]": (
         "its lines begin with times, in no subtitle format that vidpara reads. "
@@ -37,9 +37,9 @@ _NOT_PROSE = {  # A file is refused if at least half of its lines match one of t
 def parse_plain_text(text: str, where: str) -> VideoCaptions:
     """Read a text that is in no stricter format. Refuse one that is really markup, or a table with no header."""
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if _MARKUP.match(lines[0]):
+    if _MARKUP.match(text.lstrip()):
         raise DataError(f"{where}: it is XML, HTML, RTF or PDF, not plain text. Save it as plain text, CSV or SRT.")
-    if turns := _timed_turns(lines):
+    if turns := _timed_turns(lines, where):
         return VideoCaptions(with_ends(turns), sentences=True, spoken=True)
     if _SPEECH.search(text) or any(map(_SECTION_TITLE.match, lines)):
         parts = (part for line in lines if not _SECTION_TITLE.match(line) for part in enumerate(_SPEECH.split(line)))
@@ -56,7 +56,7 @@ def parse_plain_text(text: str, where: str) -> VideoCaptions:
     return VideoCaptions([Caption(line) for line in lines], sentences=True)
 
 
-def _timed_turns(lines: list[str]) -> list[Caption]:
+def _timed_turns(lines: list[str], where: str) -> list[Caption]:
     """Read what Otter, Teams, Rev and YouTube's transcript panel give. A title above the first turn is no speech."""
     headers = {number: found for number, line in enumerate(lines) if (found := _TURN.fullmatch(line))}
     if not headers or min(headers) > (10 if len(headers) > 1 else 0):
@@ -64,7 +64,7 @@ def _timed_turns(lines: list[str]) -> list[Caption]:
     turns = []
     for first, following in pairwise([*headers, len(lines) - bool(_FOOTER.fullmatch(lines[-1]))]):
         said = " ".join([headers[first]["said"] or "", *lines[first + 1 : following]]).strip()
-        turns.append(Caption(said, start=parse_time(headers[first]["time"]), speaker=headers[first]["name"]))
+        turns.append(Caption(said, start=seconds(headers[first]["time"], where), speaker=headers[first]["name"]))
     return [turn for turn in turns if turn.text]
 
 

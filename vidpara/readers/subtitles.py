@@ -79,8 +79,10 @@ def parse_subtitles(text: str, where: str) -> VideoCaptions:
     if format_ := _pysubs2_format(text.lstrip()):
         cues = _read_with_pysubs2(text.lstrip(), format_, where)
     else:
-        cues = _read_blocks(text, where) or _read_one_line_cues(text, where)
-    if not cues and not _is_empty_vtt(text):
+        as_blocks = (cue.expand(r"\1\3 --> \2\4\n\5\n\n") for cue in _ONE_LINE_CUE.finditer(text))
+        cues = _read_blocks(text, where) or _read_blocks("".join(as_blocks), where)
+    # A WebVTT header, perhaps with notes, is valid, and describes a video with no captions.
+    if not cues and not all(block.startswith(("WEBVTT", "NOTE")) for block in re.split(r"\n\n+", text.strip())):
         raise DataError(f"{where}: there are no subtitle cues in it. Give an SRT, WebVTT, SBV or ASS file.")
     cues = [cue for cue in cues if cue.lines]
     captions = list(map(with_speech_mark, map(_as_caption, cues)))
@@ -108,11 +110,6 @@ def _by_line(cues: Sequence[_Cue]) -> list[Caption]:
             else:
                 captions[-1] = replace(captions[-1], text=f"{captions[-1].text} {line.text}")
     return captions
-
-
-def _is_empty_vtt(text: str) -> bool:
-    """Whether a text is a WebVTT header and perhaps notes, which is valid and describes a video with no captions."""
-    return all(block.lstrip().startswith(("WEBVTT", "NOTE")) for block in text.strip().split("\n\n") if block.strip())
 
 
 def _pysubs2_format(text: str) -> str | None:
@@ -168,10 +165,10 @@ def _read_blocks(text: str, where: str) -> list[_Cue]:
 
 def _by_voice(start: float, end: float, styled: str) -> Iterator[_Cue]:
     """Make a cue for each of WebVTT's ``<v Name>`` spans, and one for the text before them."""
-    parts = [None, *_VOICE.split(styled)]
+    parts = ["", *_VOICE.split(styled)]
     for voice, said in zip(parts[::2], parts[1::2], strict=True):
         lines = _tidy([_without_markup(line) for line in said.split("\n")])
-        yield _Cue(start, end, lines, said, voice and html.unescape(voice).strip())
+        yield _Cue(start, end, lines, said, html.unescape(voice).strip() or None)
 
 
 def _without_next_label(body: list[str], is_vtt: bool, numbered: bool) -> list[str]:
@@ -182,14 +179,6 @@ def _without_next_label(body: list[str], is_vtt: bool, numbered: bool) -> list[s
     if numbered and len(filled) > 1 and body[filled[-1]].isdigit() and not body[filled[-1] - 1]:  # Double-spaced.
         return body[: filled[-1]]
     return body
-
-
-def _read_one_line_cues(text: str, where: str) -> list[_Cue]:
-    cues = []
-    for *times, said in _ONE_LINE_CUE.findall(text):
-        start, end = (seconds(time, where) or 0.0 for time in times if time)
-        cues.append(_Cue(start, end, _tidy([said])))
-    return cues
 
 
 def _without_markup(line: str) -> str:

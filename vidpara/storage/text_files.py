@@ -11,24 +11,7 @@ from vidpara.paths import PathLike
 
 MAX_BYTES = 2**30
 
-_NAME_IT = (
-    ", or name its encoding: --encoding utf-16 for 'Unicode' files, --encoding cp1252 for Western European Windows, "
-    "and so on (in Python, encoding=)"
-)
-
-
-class WrittenFloat(float):
-    """A JSON number that remembers its spelling, in case it is an id such as ``1e5`` or ``1.10``."""
-
-    __slots__ = ("spelling",)
-
-    def __init__(self, spelling: str) -> None:
-        self.spelling = spelling
-
-
-def as_written(value: Any) -> str:
-    """Return a cell or a JSON value as text, with a number spelled as it was in the file."""
-    return value.spelling if isinstance(value, WrittenFloat) else str(value)
+_NAME_IT = """, or name its encoding, such as encoding="utf-16" for 'Unicode' files or encoding="cp1252" for 'ANSI'"""
 
 
 def read_bytes(path: PathLike) -> bytes:

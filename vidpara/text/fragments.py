@@ -49,7 +49,7 @@ def join_fragments(cues: Iterable[Caption], language: str | None = None) -> list
         One caption a sentence, with the other fields (such as ``heard``) of its first cue. Where a sentence
         begins or ends inside a cue, that time is interpolated by the number of characters.
 
-    Example:
+    Examples:
         >>> cues = [Caption("Jack up the", start=0, end=2), Caption("car. [Music]", start=2, end=3)]
         >>> [(caption.text, caption.start, caption.end) for caption in join_fragments(cues)]
         [('Jack up the car.', 0, 3)]
@@ -62,7 +62,7 @@ def join_fragments(cues: Iterable[Caption], language: str | None = None) -> list
 def split_prose(text: str, language: str | None = None) -> list[Caption]:
     """Split written text, wrapped or not, into sentences. A long run without punctuation is cut into even pieces.
 
-    Example:
+    Examples:
         >>> [(c.speaker, c.text) for c in split_prose("Ann: Ask Dr. Lee. He knows.\\nBo: I will.")]
         [('Ann', 'Ask Dr. Lee.'), ('Ann', 'He knows.'), ('Bo', 'I will.')]
     """  # noqa: D301
