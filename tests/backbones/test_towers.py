@@ -27,6 +27,7 @@ def test_a_rewritten_tower_gives_the_stock_one_s_features(build, padded, dtype, 
     if dtype == torch.bfloat16 and not torch.cpu.get_capabilities().get("avx512_bf16"):
         pytest.skip("needs a CPU that computes in bfloat16")
     monkeypatch.setattr(towers, "_SCORES_AT_ONCE", 5 * 64**2)  # The 12 heads go in uneven groups.
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     torch.manual_seed(0)
     stock, pixels = build().eval(), torch.randn(3, 3, 32, 32)
     fast, rounded = (copy.deepcopy(stock).to(dtype) for _ in range(2))
@@ -50,7 +51,7 @@ def test_a_rewritten_tower_gives_the_stock_one_s_features(build, padded, dtype, 
         ({"avx512_bf16": True}, torch.bfloat16, "1", torch.backends.mkldnn.is_available()),
         ({"avx512_bf16": True}, torch.bfloat16, "0", False),
         ({"avx512_bf16": True}, torch.float32, "1", False),
-        ({"avx512_bf16": True, "amx_tile": True}, torch.bfloat16, "1", False),
+        ({"avx512_bf16": True, "amx_tile": True}, torch.bfloat16, "1", torch.backends.mkldnn.is_available()),
         ({"neon": True, "bf16": True}, torch.bfloat16, "1", False),
     ],
 )

@@ -1,6 +1,6 @@
-"""Faster SigLIP-style vision towers, for CPUs with AVX-512 bfloat16 instructions. Only the rounding changes.
+"""Faster SigLIP-style towers, for CPUs with AVX-512 bfloat16 instructions. Only the rounding changes.
 
-Two such towers take most of the default pipeline's time: SigLIP's own, and the one inside SmolVLM.
+Such towers take most of the default pipeline's time: SigLIP's two, and the one inside SmolVLM.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vidpara.runtime import speedups_enabled
 
-_TOWERS = {"siglip_vision_model", "smolvlm_vision", "idefics3_vision"}
+_TOWERS = {"siglip_vision_model", "siglip_text_model", "smolvlm_vision", "idefics3_vision"}
 _ATTENTION = "vidpara_few_heads"
 _SCORES_AT_ONCE = 2**20  # The number of attention scores that fit in a core's cache.
 
@@ -20,24 +20,25 @@ def is_supported(model: Any) -> bool:
     """Return whether `speed_up` would help this transformers model, on its current device and in its current dtype."""
     if not (speedups_enabled() and model.device.type == "cpu" and model.dtype == torch.bfloat16):
         return False
-    cpu = torch.cpu.get_capabilities()
-    # With AMX, PyTorch's own attention kernel is already fast.
-    return bool(cpu.get("avx512_bf16") and not cpu.get("amx_tile") and hasattr(torch.ops.mkldnn, "_linear_pointwise"))
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16") and hasattr(torch.ops.mkldnn, "_linear_pointwise"))
 
 
 def speed_up(model: Any) -> None:
-    """Rewrite a model's vision tower in place, for inference. A tower of another kind is left as it is."""
+    """Rewrite a model's towers in place, for inference. A tower of another kind is left as it is."""
     from transformers import AttentionInterface, AttentionMaskInterface
 
-    config = getattr(model.config, "vision_config", None)
-    if config is None or config.model_type not in _TOWERS or config.hidden_act != "gelu_pytorch_tanh":
-        return
-    AttentionInterface.register(_ATTENTION, _attend)
-    AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["sdpa"])
-    model.set_attn_implementation({"vision_config": _ATTENTION})
-    for module in list(model.modules()):
-        if hasattr(module, "fc1") and getattr(module, "config", None) is config:
-            module.fc1, module.activation_fn = _LinearGelu(module.fc1), nn.Identity()
+    for name in ("vision_config", "text_config"):
+        config = getattr(model.config, name, None)
+        if config is None or config.model_type not in _TOWERS or config.hidden_act != "gelu_pytorch_tanh":
+            continue
+        for module in list(model.modules()):
+            if hasattr(module, "fc1") and getattr(module, "config", None) is config:
+                module.fc1, module.activation_fn = _LinearGelu(module.fc1), nn.Identity()
+        # With AMX, PyTorch's own attention kernel is already fast.
+        if name == "vision_config" and not torch.cpu.get_capabilities().get("amx_tile"):
+            AttentionInterface.register(_ATTENTION, _attend)
+            AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["sdpa"])
+            model.set_attn_implementation({name: _ATTENTION})
 
 
 class _LinearGelu(nn.Module):
