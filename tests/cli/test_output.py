@@ -262,6 +262,14 @@ def test_a_releases_folder_resumes_with_nothing_redone(name, job, run, monkeypat
     assert "0 written, 2 already done" in run(*getattr(release_videos, job))[2]
 
 
+def test_a_releases_folder_whose_videos_have_new_places_and_dates_keeps_its_names(run, monkeypatch):
+    open_release("videos-0.2.0", monkeypatch)
+    for video in Path("data/videos").iterdir():
+        os.utime(video)
+    assert "2 written" in run(*release_videos.CAPTION)[2]
+    assert sorted(path.name for path in Path("captions").glob("[!.]*")) == ["val0.json", "val1.json"]
+
+
 def test_a_releases_folder_finishes_what_failed_and_keeps_what_was_edited(run, monkeypatch):
     open_release("release-0.1.0", monkeypatch)
     np.save("data/wide.npy", np.ones((3, 4), np.float32))  # The input that failed.

@@ -290,6 +290,19 @@ def was_made_from(record: dict[str, Any], source: Path) -> bool:
     return record["stamp"] in {earlier_stamp(source), is_copy and earlier_stamp(original)}
 
 
+def has_moved_with(record: dict[str, Any], source: Path, folder: Path) -> bool:
+    """Tell whether such a record names this input in a project that has since moved, with its output `folder`.
+
+    The input may have a new date, and then nothing shows that its content is the same.
+    """
+    source, original = source.resolve(), Path(record.get("source", ""))
+    project = next((parent for parent in source.parents if folder.resolve().is_relative_to(parent)), None)
+    if "stamp" not in record or project is None or original.exists() or original.is_relative_to(project):
+        return False
+    inside = source.relative_to(project).parts
+    return original.parts[-len(inside) :] == inside
+
+
 def is_earlier_failure_list(path: Path, record_of: Callable[[str], dict[str, Any]]) -> bool:
     """Recognise the list that 0.1.0 left unrecorded: each line names an input that it began and did not finish."""
     lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.is_file() else []

@@ -127,7 +127,11 @@ class OutputFolder:
     def _name_for(self, name: str, source: Path, origin: dict[str, str]) -> str:
         def is_own(name: str) -> bool:
             record = self._record(self._path(name))
-            return self._is_same_input(record, origin) or migrations.was_made_from(record, source)
+            return (
+                self._is_same_input(record, origin)
+                or migrations.was_made_from(record, source)
+                or migrations.has_moved_with(record, source, self.folder)
+            )
 
         if "source" not in self._record(self._path(name)) or is_own(name):
             return name
