@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -156,6 +158,21 @@ def test_a_message_that_names_arguments_names_their_flags(run, monkeypatch):
     assert run("caption", "films/a.mp4")[2] == (
         "vidpara: x/end=.mp4: raise --max-tokens, or set --encoding cp1252 (or --vlm). Not step=, nor end=NAME.\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("command", "then"), [("render t.csv", "Un café."), ("fit --config r.yaml --data.train t.csv", "event times")]
+)
+def test_advice_on_columns_and_encodings_can_be_followed(command, then, run):
+    def reply(*flags):
+        return "".join(run(*command.split(), *flags)[1:])
+
+    classes = {"model": "vidpara.ProposalNet", "data": "vidpara.VideoTextDataModule"}
+    Path("r.yaml").write_text(json.dumps({"output": "run"} | {k: {"class_path": v} for k, v in classes.items()}))
+    Path("t.csv").write_text("video,one,two\na,Un café.,Un thé.\nb,Du pain.,Du riz.\n", encoding="utf-16")
+    encoding = re.search(r"--\S+ utf-16", reply())[0].split()
+    columns = shlex.split(re.search(r"add (--.*)\.$", reply(*encoding))[1])
+    assert then in reply(*encoding, *columns)
 
 
 def test_extract_records_its_extractor_and_resumes(run, encoder, tmp_path):

@@ -1,14 +1,17 @@
 """The ``vidpara`` command: arguments in, exit code out. A command imports PyTorch only when it runs."""
 
+import ast
 import io
+import json
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib import import_module
@@ -33,7 +36,8 @@ COMMANDS = {  # Name: its module in this package, and its summary.
 }
 _RECIPE_MODULES = {"train", "fit_pipeline"}  # These parse their own arguments, with jsonargparse.
 _ARGUMENT = re.compile(r'(?<![^\s(])(\w+)=(?:"([\w.-]+)"|(?=[.,;)]*(?:\s|$)))')
-_options: ContextVar[Collection[str]] = ContextVar("options", default=())  # Those of the command that is running.
+_COLUMNS = re.compile(r"(--columns (?:(?!--columns).)*?) \(in Python, columns=(\{.*?\})\)")
+_running: ContextVar[Namespace] = ContextVar("running")  # The options of the command that is running.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, as in files: the locale may lack a letter.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
-    _options.set(vars(options).keys())
+    _running.set(options)
     # Lightning handles SIGTERM in training, where it first saves a checkpoint.
     with warnings.catch_warnings(), nullcontext() if options.module in _RECIPE_MODULES else _exiting_on_sigterm():
         _show_warnings_plainly()
@@ -74,13 +78,22 @@ def check_arguments(arguments: Sequence[str]) -> None:
 
 
 def report(message: object) -> None:
-    """Print a message to stderr, as one line. Where it names an argument, as ``max_tokens=``, name its flag."""
+    """Print a message to stderr, as one line."""
+    print("vidpara:", *_with_flags(str(message), _running.get(Namespace())).splitlines(), file=sys.stderr)
 
-    def as_flag(argument: re.Match[str]) -> str:
-        name, value = argument.groups("")
-        return f"--{name.replace('_', '-')} {value}".rstrip() if name in _options.get() else argument[0]
 
-    print("vidpara:", *_ARGUMENT.sub(as_flag, str(message)).splitlines(), file=sys.stderr)
+def _with_flags(message: str, options: Namespace) -> str:
+    """Where the library's advice names an argument, as ``max_tokens=``, name this command's flag for it."""
+    has_recipe = "rest" in options
+    flags = {"encoding": "--data.encoding"} if has_recipe else {n: f"--{n.replace('_', '-')}" for n in vars(options)}
+
+    def argument(found: re.Match[str]) -> str:
+        return f"{flags[found[1]]} {found[2] or ''}".rstrip() if found[1] in flags else found[0]
+
+    def columns(found: re.Match[str]) -> str:
+        return f"--data.columns {shlex.quote(json.dumps(ast.literal_eval(found[2])))}" if has_recipe else found[1]
+
+    return _ARGUMENT.sub(argument, _COLUMNS.sub(columns, message))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from vidpara.cli import flags
 from vidpara.cli.output import Output, named_inputs
 from vidpara.errors import SettingError
 from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES
-from vidpara.readers.captions import read_entries
+from vidpara.readers.captions import read_transcript
 from vidpara.readers.subtitles import written_by_vidpara
 from vidpara.records import DETAILS, Paragraph
 from vidpara.storage import migrations
@@ -93,11 +93,7 @@ def _transcripts(options: Namespace, videos: Collection[Path]) -> list[Path]:
     """List the files that speech may be read from, so that the output never replaces one."""
     if options.transcript:
         transcript = Path(options.transcript)
-        if (
-            len(videos) > 1
-            and not transcript.is_dir()
-            and len(read_entries(transcript, encoding=options.encoding)) == 1
-        ):
+        if len(videos) > 1 and not transcript.is_dir() and len(read_transcript(transcript, options.encoding)) == 1:
             raise SettingError(
                 f"{transcript}: the transcript of one video, but there are {len(videos)}. "
                 "Give a folder with a transcript named after each."
