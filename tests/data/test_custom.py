@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 from tests.toys import films
-from vidpara import CandidateDataModule, Caption, VideoTextDataModule, VidparaError, VidparaWarning
+from vidpara import CandidateDataModule, Caption, Paragraph, VideoTextDataModule, VidparaError, VidparaWarning, export
 from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.data import Event, Example
 from vidpara.data.examples import examples_of
@@ -72,10 +72,17 @@ def test_untimed_rows_are_what_the_user_says(tmp_path):
     assert len(VideoTextDataModule(path, val=0, untimed_rows="references").train_dataloader().dataset) == 2
 
 
+def test_rows_with_the_same_times_are_what_the_user_says(tmp_path):
+    path = tmp_path / "a.csv"
+    with pytest.warns(VidparaWarning, match="or the same times"):
+        assert read(path, "video,sentence,start,end\na,One.,0,2\na,Two.,0,2")[0].references == ("One. Two.",)
+    assert read(path, untimed_rows="references")[0].references == ("One.", "Two.")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("film,words\na,b", "needs the columns video, sentence, and has 'film', 'words'"),
+        ("film,words\na,b", "video=film sentence=words"),
         ("video,sentence\n", "no rows"),
         ("video,sentence\na,He sits, then reads", "line 2: more cells"),
         ('video,sentence\na,"He sits\nb,She reads', "quotes"),
@@ -204,9 +211,18 @@ def test_speech_and_wordless_sentences_are_no_targets():
         CandidateDataModule({"a": ["One."]}, {"a": "- -"}, val=0).setup()
 
 
+@pytest.mark.parametrize("kind", ["csv", "json", "srt", "vtt"])
+def test_speech_in_a_file_of_results_is_no_target(kind, tmp_path):
+    captions = [Caption("A dog runs.", start=0, end=1), Caption("Hello there.", start=1, end=2, heard=True)]
+    export.save(Paragraph(captions, video_id="a"), tmp_path / f"a.{kind}")
+    with pytest.warns(VidparaWarning, match="left out 1 rows of speech"):
+        (example,) = read(tmp_path / f"a.{kind}")
+    assert (example.references, example.events) == (("A dog runs.",), (("A dog runs.", 0, 1),))
+
+
 def test_a_blank_video_in_corrected_results_is_left_out_by_name(tmp_path):
-    results = {"a": [{"sentence": "A dog runs."}], "b": []}
-    with pytest.warns(VidparaWarning, match="left out 1 videos that have no text, or only speech: b"):
+    results = {"a": [{"sentence": "A dog runs."}], "b": [], "c": [{"sentence": "Hello.", "heard": True}]}
+    with pytest.warns(VidparaWarning, match="left out 2 videos that have no text, or only speech: b, c"):
         assert read(tmp_path / "a.json", json.dumps({"results": results})) == [Example("a", ("A dog runs.",))]
 
 

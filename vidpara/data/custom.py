@@ -1,7 +1,7 @@
 """Data modules for your own videos and captions, and for the candidates that a summarizer learns from."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, Literal, TypeAlias, TypeGuard, Unpack
 
 from vidpara.data.examples import Example, Splits, Table, events_of, examples_of, split_off
@@ -12,8 +12,6 @@ from vidpara.errors import DataError, SettingError, first_few, require_choice, w
 from vidpara.paths import PathLike
 from vidpara.readers.captions import gather_references, read_entries, source_name
 from vidpara.readers.entries import VideoCaptions
-from vidpara.records import Caption
-from vidpara.text.fragments import join_fragments
 from vidpara.text.ids import match_ids, near_miss
 
 Source: TypeAlias = Table | dict[str, Any]
@@ -34,7 +32,7 @@ class VideoTextDataModule(ParagraphDataModule):
             of these, such as ``[rgb, flow]``.
         columns: The table's own name for any column, such as ``{"sentence": "what happens"}``.
         encoding: The tables' text encoding, such as ``"cp1252"``, if it is not UTF-8.
-        untimed_rows: Whether a video's rows without times are its ``"sentences"``, in order, or
+        untimed_rows: Whether a video's rows with no times, or the same times, are its ``"sentences"``, in order, or
             alternative ``"references"``. If this matters and is not given, they are sentences, with a warning.
         cache: The folder for what is computed from the videos, in place of vidpara's cache folder.
         step (float): Seconds between feature rows. For `videos` it is 1 by default.
@@ -81,21 +79,14 @@ class VideoTextDataModule(ParagraphDataModule):
         return VideoFolder(self.videos, self.extractor, self.step, self.cache) if self.videos else None
 
     def _read(self, table: Table) -> list[Example]:
-        entries = read_entries(table, self.columns, encoding=self.encoding)
-        if not self.untimed_rows and (unclear := [video for video, entry in entries.items() if _is_unclear(entry)]):
+        columns = ({"rows": self.untimed_rows} if self.untimed_rows else {}) | self.columns
+        entries = read_entries(table, columns, encoding=self.encoding)
+        if "rows" not in columns and (unclear := [video for video, entry in entries.items() if _is_unclear(entry)]):
             warn(
-                f"{source_name(table)}: {first_few(unclear)} have several rows, some without times, which are read "
-                "as one paragraph's sentences. Say untimed_rows='sentences' or 'references'."
+                f"{source_name(table)}: {first_few(unclear)} have several rows with no times, or the same times, which "
+                "are read as one paragraph's sentences. Say untimed_rows='sentences' or 'references'."
             )
-        videos = ((video, self._paragraphs(entry), entry.duration) for video, entry in entries.items())
-        return examples_of(source_name(table), videos)
-
-    def _paragraphs(self, entry: VideoCaptions) -> Sequence[Sequence[Caption]]:
-        timed = [caption for caption in entry.captions if caption.span]
-        untimed = [caption for caption in entry.captions if not caption.span]
-        if untimed and self.untimed_rows == "references":
-            return [sorted(timed, key=lambda caption: caption.span or ()), *([one] for one in untimed)]
-        return [entry.captions] if untimed and self.untimed_rows else entry.references
+        return examples_of(source_name(table), ((video, e.references, e.duration) for video, e in entries.items()))
 
 
 class CandidateDataModule(ParagraphDataModule):
@@ -159,7 +150,7 @@ class CandidateDataModule(ParagraphDataModule):
                     tuple(text for found in references[video] for text in found.paragraphs),
                     next(filter(None, (events_of(found.captions) for found in references[video])), ()),
                     references[video][0].duration,
-                    tuple(join_fragments(entry.captions) if entry.spoken else entry.captions),
+                    tuple(entry.as_sentences()),
                 )
                 for video, entry in entries.items()
                 if video in references
@@ -173,5 +164,4 @@ def _is_file_list(value: object) -> TypeGuard[Collection[PathLike]]:
 
 
 def _is_unclear(entry: VideoCaptions) -> bool:
-    untimed = sum(not caption.span for caption in entry.captions)
-    return not entry.alternatives and (entry.unclear or (untimed > 1 and not entry.sentences))
+    return not entry.alternatives and (entry.unclear or (len(entry.captions) > 1 and not entry.sentences))

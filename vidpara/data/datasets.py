@@ -267,7 +267,7 @@ def _read_ids(path: PathLike) -> list[str]:
     if suffix == ".npy":
         ids = read_arrays(path)["features"].astype(str).ravel().tolist()
     elif suffix == ".json":
-        ids = parse_json(read_text(path), str(path), parse_float=str, parse_int=str)
+        ids = parse_json(read_text(path, advise=False), str(path), parse_float=str, parse_int=str)
     else:
         ids = [line.strip("\"'") for line in read_lines(path) if not line.startswith("#")]
         if ids and ids[0].lower().replace(" ", "_") in ("id", "video", "video_id", "filename"):  # A header.
