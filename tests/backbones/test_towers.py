@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import SiglipConfig, SiglipModel, SmolVLMConfig, SmolVLMModel
 
-from vidpara.backbones import towers
+from vidpara.backbones import loading
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 VISION = SIZES | {"image_size": 32, "patch_size": 4, "initializer_range": 0.2}
@@ -26,12 +26,12 @@ def smolvlm():
 def test_a_rewritten_tower_gives_the_stock_one_s_features(build, padded, dtype, monkeypatch):
     if dtype == torch.bfloat16 and not torch.cpu.get_capabilities().get("avx512_bf16"):
         pytest.skip("needs a CPU that computes in bfloat16")
-    monkeypatch.setattr(towers, "_SCORES_AT_ONCE", 5 * 64**2)  # The 12 heads go in uneven groups.
+    monkeypatch.setattr(loading, "_SCORES_AT_ONCE", 5 * 64**2)  # The 12 heads go in uneven groups.
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     torch.manual_seed(0)
     stock, pixels = build().eval(), torch.randn(3, 3, 32, 32)
     fast, rounded = (copy.deepcopy(stock).to(dtype) for _ in range(2))
-    towers.speed_up(fast)
+    loading.speed_up(fast)
     options = {"patch_attention_mask": (torch.arange(8) < 5).repeat(3, 8, 1)} if padded else {}
     expected = stock.vision_model(pixels, **options).last_hidden_state
     with torch.profiler.profile() as profile:
@@ -58,4 +58,4 @@ def test_a_rewritten_tower_gives_the_stock_one_s_features(build, padded, dtype, 
 def test_towers_are_rewritten_only_where_it_helps(cpu, dtype, switch, expected, monkeypatch):
     monkeypatch.setenv("VIDPARA_SPEEDUPS", switch)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
-    assert towers.is_supported(SimpleNamespace(device=torch.device("cpu"), dtype=dtype)) == expected
+    assert loading.can_speed_up(SimpleNamespace(device=torch.device("cpu"), dtype=dtype)) == expected

@@ -1,6 +1,7 @@
 """LoRA adapters (Hu et al., 2021) on frozen transformers models."""
 
 import copy
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from vidpara.backbones import loading
-from vidpara.errors import SettingError, first_few, require_positive
+from vidpara.errors import ModelError, SettingError, first_few, require_positive
 from vidpara.paths import PathLike
 from vidpara.runtime import is_main_process
 from vidpara.storage import hub
@@ -124,6 +125,8 @@ def export_adapter(
         model.generation_config.save_pretrained(staging)
         processor.save_pretrained(staging)
         write_text(staging / "README.md", card)
+        for weights in staging.glob("*.safetensors"):  # They are made private, and a server may run as another user.
+            shutil.copymode(staging / "README.md", weights)
         names = [path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()]
         write_text(staging / EXPORTED_FILES, "\n".join([*names, EXPORTED_FILES]))
 
@@ -163,6 +166,11 @@ def _linear_layers(model: Any, part: nn.Module, targets: Sequence[str] | None) -
     """List the full names of the linear layers in `part` whose last name is among `targets`."""
     inside = {layer for layer in part.modules() if isinstance(layer, nn.Linear)} - {model.get_output_embeddings()}
     last_names = {name: name.rpartition(".")[2] for name, layer in model.named_modules() if layer in inside}
+    if not last_names:
+        raise ModelError(
+            f"This {type(model).__name__} has no linear layers that can take an adapter. "
+            "Give an unquantised checkpoint, or one that bitsandbytes quantised."
+        )
     if unknown := [name for name in targets or () if name not in last_names.values()]:
         choices = ", ".join(dict.fromkeys(last_names.values()))
         raise SettingError(f"The model has no linear layer named {first_few(unknown)}. Choose from: {choices}.")

@@ -1,10 +1,12 @@
 import pytest
 import torch
 from peft import PeftModel
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig
 
 from tests.toys import backbones, films
 from vidpara import VidparaError, VLMParagraphCaptioner
+from vidpara.backbones.vlm import load_backend
+from vidpara.runtime import Runtime
 
 FRAMES = [films.picture("red", 0), films.picture("blue", 0)]
 
@@ -44,6 +46,7 @@ def test_an_export_replaces_only_an_earlier_export(tmp_path):
     model, folder = tuned(backbones.smolvlm(tmp_path / "base"), 32), tmp_path / "out"
     model.export(folder)
     assert '| Prompt | `"Say."` |' in (folder / "README.md").read_text()
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1, "a server can read the weights too"
     (folder / "notes.txt").write_text("Mine.")
     model.export(folder, merge=True)
     assert sorted(file.name for file in folder.glob("*.safetensors")) == ["model.safetensors"]
@@ -52,3 +55,24 @@ def test_an_export_replaces_only_an_earlier_export(tmp_path):
     with pytest.raises(VidparaError, match="base"):
         model.export(tmp_path / "base", merge=True)
     assert (tmp_path / "base/model.safetensors").read_bytes() == weights
+
+
+def test_a_quantised_checkpoint_captions_trains_and_merges(tmp_path):
+    pytest.importorskip("bitsandbytes")
+    base, small = backbones.llava(tmp_path / "base"), str(tmp_path / "4-bit")
+    options = {"quantization_config": BitsAndBytesConfig(load_in_4bit=True), "device_map": "cpu"}
+    AutoModelForImageTextToText.from_pretrained(base, **options).save_pretrained(small)
+    AutoProcessor.from_pretrained(base).save_pretrained(small)
+    backend = load_backend(small, Runtime(torch.device("cpu"), torch.bfloat16))
+    untrained = VLMParagraphCaptioner(small, prompt="Say.").eval().vlm
+    clips = [untrained.encode(FRAMES)]
+    (answer,) = backend.describe(dict(enumerate(FRAMES)), [(0, 1)], "Say.", 4, 1)
+    assert answer.text == untrained.write(clips, 4)[0].text.strip()
+
+    model = tuned(small, 64)
+    model.export(tmp_path / "merged", merge=True)
+    merged, inputs = AutoModelForImageTextToText.from_pretrained(tmp_path / "merged"), model.vlm._prompts(clips)
+    with torch.no_grad():
+        torch.testing.assert_close(merged(**inputs).logits, model.vlm.model(**inputs).logits, atol=1e-3, rtol=1e-3)
+    model.train().vlm(clips, ["A wall."], 9)[0].sum().backward()
+    assert all(weight.grad.any() for weight in model.parameters() if weight.requires_grad)

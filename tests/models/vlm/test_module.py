@@ -66,6 +66,7 @@ def test_it_learns_paragraphs_from_untimed_text(toy):
         assert timed(model.generate(data.video(example))) == list(example.events)
 
 
+@pytest.mark.slow
 def test_another_kind_of_vlm_learns(toy, tmp_path):
     llava = vlm.learnable(backbones.llava, tmp_path)
     data = CASE.data(toy, val=None)
@@ -228,6 +229,7 @@ def test_mistakes_are_explained(trained, toy, data, tmp_path):
         world.trainer(limit_train_batches=1).fit(CASE.build(toy, data, max_tokens=3), data)
 
 
+@pytest.mark.slow
 def test_the_shipped_recipe_trains(toy, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(vlm.folder(toy) / "films", "clips")
