@@ -218,7 +218,7 @@ def test_only_openai_over_https_counts_as_openai(url, key, openai_account):
         ("toy", completion("A", "content_filter"), DataError, "refused"),
         ("toy", completion(" "), DataError, "empty reply"),
         ("toy", completion("Sure!"), DataError, "empty reply"),
-        ("toy", completion("Okay, the user wants a caption. I see", "length"), DataError, "--max-tokens"),
+        ("toy", completion("Okay, the user wants a caption. I see", "length"), DataError, "max_tokens="),
         ("toy", failure(503, "Loading model"), DataError, r"busy \(HTTP 503: Loading model"),
         ("toy", (200, {"choices": []}), DataError, "empty reply"),
         ("toy", completion("<think>Well", "length"), DataError, "Raise max_tokens"),

@@ -55,7 +55,7 @@ def test_sentences_take_the_times_of_the_notes_that_they_cite(answer):
     ],
 )
 def test_a_malformed_answer_is_an_error(reply):
-    with pytest.raises(DataError, match=r"cannot be used|--max-tokens|refused"):
+    with pytest.raises(DataError, match=r"cannot be used|max_tokens=|refused"):
         write(reply)
 
 

@@ -129,7 +129,7 @@ class ChatServer:
         if isinstance(url, SavedAddress) and not _is_in_environment(url):
             raise ModelError(
                 f"This saved pipeline would send your data and API key to {url}. If you trust that server, "
-                f"name it yourself with server= or --server, or in the environment variable {ADDRESS_VARIABLE}."
+                f"name it yourself with server=, or in the environment variable {ADDRESS_VARIABLE}."
             )
         try:
             import openai  # noqa: F401
@@ -277,7 +277,7 @@ class ChatServer:
         if not text and not finished:
             raise DataError(
                 f"{self.name} used all {max_tokens} tokens before it answered. "
-                "Raise max_tokens (--max-tokens), or choose a model whose thinking can be turned off."
+                "Raise max_tokens=, or choose a model whose thinking can be turned off."
             )
         if not text:
             raise DataError(f"{self.name} gave an empty reply. Try again, or try another prompt or model.")
@@ -290,7 +290,7 @@ class ChatServer:
         if isinstance(error, openai.APITimeoutError) and type(cause).__name__ != "ConnectTimeout":
             return DataError(
                 f"{self.url}: timed out after {self.timeout:g} s, in each of {self.retries + 1} tries. "
-                "Raise timeout (--timeout), or lower batch_size if the server is overloaded."
+                "Raise timeout=, or lower batch_size if the server is overloaded."
             )
         said = self._excerpt(cause)
         if self._has_answered and not type(cause).__name__.startswith("Connect"):
@@ -308,7 +308,7 @@ class ChatServer:
         if status < 400:
             return ModelError(f"{self.url}: the server redirects elsewhere (HTTP {status}). Give the final address.")
         if _is_busy(error):
-            return DataError(f"{self.url}: the server is busy ({said}). Try again later, or raise timeout (--timeout).")
+            return DataError(f"{self.url}: the server is busy ({said}). Try again later, or raise timeout=.")
         if status == 402 or error.code == "insufficient_quota":
             return ModelError(f"{self.url}: the account is out of credit ({said}). Check its billing.")
         # Servers report an unknown model as 400, 404, 422 or 500, so ask which models there are.

@@ -111,7 +111,7 @@ class ChatWriter(ServerStage):
             max_tokens = self.max_tokens or 64 + TOKENS_PER_WORD * sum(map(_length, piece))
             answer, finished = backend.chat(self._messages(piece), max_tokens)
             if not finished:
-                raise DataError(f"{self.model} wrote past {max_tokens} tokens. Raise max_tokens (--max-tokens).")
+                raise DataError(f"{self.model} wrote past {max_tokens} tokens. Raise max_tokens=.")
             try:
                 written += self._read(answer, piece, key_speech)
             except MalformedAnswerError as error:

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby, permutations
 
 from vidpara.records import FULL_STOPS, Caption
@@ -108,6 +110,17 @@ def first_sentences(answer: str, finished: bool, count: int) -> str:
 def first_sentence(answer: str, finished: bool) -> str:
     """Keep an answer's first sentence, as `first_sentences` does."""
     return first_sentences(answer, finished, 1)
+
+
+def joined_repeats(captions: Iterable[Caption]) -> list[Caption]:
+    """Drop empty captions, and join neighbours that have the same text into one that spans both."""
+    joined: list[Caption] = []
+    for caption in captions:
+        if joined and joined[-1].text == caption.text:
+            joined[-1] = replace(joined[-1], end=max(joined[-1].end or 0.0, caption.end or 0.0))
+        elif caption.text:
+            joined.append(caption)
+    return joined
 
 
 def _with_verb(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -24,6 +23,7 @@ from vidpara.records import Caption, Paragraph, Segment
 from vidpara.runtime import PRECISIONS
 from vidpara.storage import hub
 from vidpara.storage.caching import cache_folder
+from vidpara.text.cleanup import joined_repeats
 from vidpara.text.tokens import split_sentences
 from vidpara.video.source import Video, VideoLike
 
@@ -277,7 +277,7 @@ class VLMParagraphCaptioner(VidparaModule):
                 spans = _equal_parts(spans[0], len(texts))
             captions = [Caption(text, start=s.start, end=s.end) for text, s in zip(texts, spans, strict=True)]
             paragraphs.append(
-                Paragraph(_merged(captions), video_id=video.id, duration=video.duration, source=video.path)
+                Paragraph(joined_repeats(captions), video_id=video.id, duration=video.duration, source=video.path)
             )
         return paragraphs
 
@@ -338,14 +338,3 @@ def _whole_sentences(text: str, finished: bool) -> list[str]:
     if not finished and len(sentences) > 1 and Caption(sentences[-1]).sentence != sentences[-1]:
         sentences.pop()
     return list(dict.fromkeys(sentences))
-
-
-def _merged(captions: Sequence[Caption]) -> list[Caption]:
-    """Drop empty captions, and join neighbours that have the same text."""
-    merged: list[Caption] = []
-    for caption in captions:
-        if merged and merged[-1].text == caption.text:
-            merged[-1] = replace(merged[-1], end=caption.end)
-        elif caption.text:
-            merged.append(caption)
-    return merged
