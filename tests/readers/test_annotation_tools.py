@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import shlex
 
 import pytest
 
@@ -96,6 +98,7 @@ SAVED = {
     "bars, as text": {"separator": "|", "name": "boat.txt", "title": True},
     "upper case": {"case": str.upper},
     "lower case": {"case": str.lower, "separator": "\t"},
+    "padded names": {"case": "{} ".format},
     "a title": {"title": True},
     "Windows": {"newline": "\r\n", "encoding": "utf-8-sig"},
     "old Mac": {"newline": "\r"},
@@ -179,6 +182,11 @@ def test_a_timecodes_frames_need_a_rate_from_a_flag_or_a_column(save):
     assert events(path, {"fps": "Rate"}) == events(path, {"fps": 50}) == [("boat", ROWS, 1.1, 4.4)]
 
 
+def test_boris_without_comments_does_not_give_the_sessions_description(save):
+    with pytest.raises(VidparaError, match="holds the text"):
+        events(save([row[:-1] for row in boris("Media file", "")]))
+
+
 def test_single_times_are_offered_as_points(save):
     path = save([["Observation id", "Behavior", "Time", "Media file name", "Comment"], ["o", "row", 2.5, "boat", ROWS]])
     with pytest.warns(VidparaWarning, match="read without times") as warned:
@@ -250,7 +258,7 @@ def test_annotators_describe_a_video_apart_unless_they_take_turns(rows, expected
 def test_rows_that_may_be_sentences_or_references_are_asked_about(times, save):
     path = save([["video", "start", "end", "caption"], ["boat", *times, ROWS], ["boat", *times, LANDS]])
     assert follow(references, path, "several rows with no times, or the same times") == {"boat": [ROWS, LANDS]}
-    assert references(path, {"rows": "sentences"}) == {"boat": [f"{ROWS} {LANDS}"]}
+    assert follow(references, path, "several rows", choice=1) == {"boat": [f"{ROWS} {LANDS}"]}
 
 
 def test_several_texts_about_one_span_are_references():
@@ -270,6 +278,7 @@ INSTRUCTIONS = {
     "conversations": lambda q, a: {"conversations": [{"from": "human", "value": q}, {"from": "gpt", "value": a}]},
     "query": lambda q, a: {"query": q, "response": a, "history": []},
     "instruction": lambda q, a: {"instruction": q, "input": "", "output": a},
+    "turns": lambda q, a: {"conversation": [{"human": q, "assistant": a}]},
     "question": lambda q, a: {"question": q, "answer": a},
 }
 
@@ -284,6 +293,7 @@ def test_answers_to_other_questions_never_become_descriptions(layout, tmp_path):
     described = [("boat", "What's going on?", ROWS), ("oar", "What's going on?", "It sinks.")]
     expected = {"boat": [ROWS], "oar": ["It sinks."]}
     assert references(lines(*described)) == expected
+    assert references(lines(described[0])) == {"boat": [ROWS]}
     path = lines(("boat", "How many men?", "One."), *described)
     assert follow(references, path, "different questions about one video") == expected
     assert references(path, {"question": "going on"}) == expected
@@ -317,6 +327,6 @@ def test_the_commands_take_the_advice_that_they_give(save, run, tmp_path):
     ]:
         status, _, errors = run(*command)
         assert status == 1
-        status, printed, _ = run(*command, "--columns", *map("=".join, advised(errors).items()))
+        status, printed, _ = run(*command, *shlex.split(re.search(r"Add (--columns .*) if it is", errors)[1]))
         assert status == 0
         assert shows in printed

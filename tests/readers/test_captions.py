@@ -95,6 +95,14 @@ def test_one_mapping_of_columns_serves_predictions_and_references(tmp_path):
         read_entries(usual, columns)
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "choice"), [("film", "a", "video"), ("unit", "ticks", "ms"), ("rows", "a", "sentences")]
+)
+def test_a_wrong_mapping_is_refused_with_the_choices(key, value, choice):
+    with pytest.raises(VidparaError, match=f"Choose from: {choice},"):
+        read_entries({"a": "One."}, {key: value})
+
+
 def test_json_keeps_its_order_and_says_if_that_is_not_time_order():
     late, early = {"sentence": "Two.", "timestamp": [5, 9]}, {"sentence": "One.", "timestamp": [0, 5]}
     entry = read_entries({"results": {"a": [late, early]}})["a"]

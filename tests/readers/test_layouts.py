@@ -69,6 +69,8 @@ LAYOUTS = {
         [{"messages": chat([{"type": "text", "text": text}], [{"type": "video", "path": v}])} for v, text in PAIRS],
         TWO_EACH,
     ),
+    "one chat": ({"messages": chat("It rains.", [{"type": "video", "video": "b"}])}, {"b": ["It rains."]}),
+    "video-instruct": ([{"q": "Describe it.", "a": text, "video_id": video} for video, text in PAIRS], TWO_EACH),
     "one split": ({"train": RECORDS}, ONE_EACH),
     "one split by id": ({"val": ONE_EACH}, ONE_EACH),
     "records by id": ({"version": "2", "clips": [{"id": v, "text": text} for v, text in PAIRS[:2]]}, ONE_EACH),

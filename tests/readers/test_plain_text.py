@@ -65,10 +65,10 @@ def test_vidparas_own_text_keeps_its_speech_apart_and_loses_its_titles():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("[00:01.00]One\n[00:04.00]Two", "begin with times"),
+        ("[00:01.00]One\n[00:04.00]Two", "hold times"),
         ("a.mp4 One.\nb.mov Two.", "begin with ids"),
         ("-Ab3_5_9 a dog runs\n-Ab3_5_9 a dog is running", "begin with ids"),
-        ("AO8RW 0.0 6.9##one.\nAO8RW 7.0 9.0##two.", "begin with ids"),
+        ("AO8RW 0.0 6.9##one.\nAO8RW 7.0 9.0##two.", "hold times"),
         ("<!DOCTYPE html>\n<p>Sign in</p>", "HTML"),
     ],
 )

@@ -80,6 +80,7 @@ def read(tmp_path):
         ("start_frame,end_frame,fps", "750,2250,25"),
         ("start_frame,stop_frame,start_timestamp,stop_timestamp", "1,2,00:00:30.00,00:01:30.00"),
         ("start,duration", "30,60"),
+        ("timestamp,duration", "30,60"),
         ("timestamp", "0:30 - 1:30"),
         ("timestamp", '"(30.0, 90.0)"'),
         ("segment,start,end", "3,30,90"),
@@ -129,6 +130,15 @@ def test_unknown_time_columns_are_named(header, row, read):
     with pytest.warns(VidparaWarning, match="read without times") as warned:
         assert read(header, row) == ([(None, None)], None)
     assert read(header, row, **advised(warned[0].message)) == ([(1, 2)], None)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "end"), [("start,finish", "1,2", 2), ("start", "1", 1), ("timestamp", "0:01", 1)]
+)
+def test_a_missing_end_is_asked_for(header, row, end, read):
+    with pytest.raises(VidparaError, match="line 2: it has a start and no end") as refusal:
+        read(header, row)
+    assert read(header, row, **advised(refusal.value)) == ([(1, end)], None)
 
 
 def test_an_unknown_unit_is_asked_about(read):

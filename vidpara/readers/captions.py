@@ -23,11 +23,7 @@ from vidpara.text.ids import match_ids
 
 CaptionSource: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Any]
 
-_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_UNREAD_SUFFIXES = set(
-    ".arrow .doc .docx .eaf .feather .gz .htm .html .lrc .numbers .ods .parquet .pdf .pickle .pkl .rtf .scc .stl .toml "
-    ".yaml .yml .zip".split()
-)
+_UNREAD = "arrow doc docx eaf feather gz htm html lrc numbers ods parquet pdf pickle pkl rtf scc stl toml yaml yml zip"
 _FOLDER_KINDS = [{".json"}, {".srt"}, {".vtt"}, SUBTITLE_SUFFIXES, {".txt"}]  # The first that a folder has is read.
 _ELAN_EXPORT = "In ELAN, choose File > Export As > Tab-delimited Text, with a separate column for each tier"
 _JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
@@ -62,12 +58,6 @@ def read_entries(
         strict: Whether a table that lacks one of `columns` is refused. Otherwise it is read by the usual names,
             with a warning, so that one mapping can serve several files.
         encoding: That of the text files, if it is not UTF-8.
-
-    Examples:
-        >>> entries = read_entries([{"film": "a.mp4", "caption": "A dog runs.", "start": "0:05", "end": "0:09"}],
-        ...                        columns={"video": "film"})
-        >>> entries["a.mp4"].captions[0].span
-        Segment(start=5.0, end=9.0, score=None)
     """
     known = Columns(columns)
     if not isinstance(source, str | os.PathLike):
@@ -113,8 +103,8 @@ def gather_references(
             raise DataError(f"{name}: there is no text for {first_few(bare)}. Add some, or remove those ids.")
         if unclear := [video for video, entry in entries.items() if entry.unclear]:
             raise DataError(
-                f"{name}: {first_few(unclear)} have several rows with no times, or the same times. If each is a "
-                f"description of its own, add {advice(rows='references')}; if they are its sentences, rows=sentences."
+                f"{name}: {first_few(unclear)} have several rows with no times, or the same times. Add "
+                f"{advice(rows='references')} if each is a description, or {advice(rows='sentences')} if a sentence."
             )
         for video, entry in entries.items():
             gathered.setdefault(video, []).append(entry)
@@ -125,7 +115,7 @@ def _read_file(path: Path, columns: Columns, strict: bool, encoding: str | None)
     name, stem, suffix = str(path), path.stem, path.suffix.lower()
     if suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES:
         raise DataError(f"{path}: a video or its features, not captions. Describe it with 'vidpara caption' first.")
-    if suffix in _UNREAD_SUFFIXES:
+    if suffix[1:] in _UNREAD.split():
         remedy = _ELAN_EXPORT if suffix == ".eaf" else "Save them as CSV, .xlsx, JSON or SRT"
         raise DataError(f"{path}: captions are not read from {suffix} files. {remedy}.")
     text = "" if suffix in EXCEL_SUFFIXES else read_text(path, encoding)
@@ -137,7 +127,7 @@ def _read_file(path: Path, columns: Columns, strict: bool, encoding: str | None)
     elif _JSON_LINES.match(text):  # People save JSON and JSON Lines under each other's extensions.
         lines = {f"{name}, line {number}": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
         records = [SourceRecord(where, parse_json(line, where, parse_float=_Number)) for where, line in lines.items()]
-    elif suffix in _JSON_SUFFIXES or _OPENS_LIKE_JSON.match(text):
+    elif suffix in {".json", ".jsonl", ".ndjson"} or _OPENS_LIKE_JSON.match(text):
         records, layout = records_in(parse_json(text, name, parse_float=_Number), name, stem, columns)
     elif suffix in SUBTITLE_SUFFIXES or looks_like_subtitles(text):
         return {stem: parse_subtitles(text, name)}

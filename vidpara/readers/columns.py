@@ -16,8 +16,9 @@ from vidpara.errors import DataError, reason, require_choice
 from vidpara.readers.layouts import FIELDS, LAYOUTS, SETTINGS, TIME_FIELDS, VAGUE_NAMES, Layout
 from vidpara.readers.times import UNITS, as_number
 
+_ROWS = ("sentences", "references")
 _USUAL = {name: (f, rank) for f in FIELDS for rank, name in enumerate(FIELDS[f].replace("_", "").split())}
-_QUALIFIER = re.compile(r"(?i)[(\[](.*)[)\]]| - (\S*:\S*|ss\.msec|msec|pal\S*|ntsc)$")  # ELAN's follow a dash.
+_QUALIFIER = re.compile(r"(?i)[(\[](.*)[)\]]| - (\S*:\S*|ss\.msec|msec|pal\S*|ntsc)\s*$")  # Or as in ELAN.
 _PATH_NAME = re.compile(r"""'[^']*'|(\.?)(?:"([^"]*)"|([^\W\d]\w*+)(?! *\())""")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
@@ -60,10 +61,9 @@ class Columns:
     def __init__(self, given: Mapping[str, Any] | None = None, layout: Layout | None = None) -> None:
         self.given, self.layout = {key: str(value) for key, value in (given or {}).items()}, layout or Layout()
         self.chosen = {**self.layout.columns, **self.given}
-        for key in self.given:
+        for key, value in self.given.items():
             require_choice("A key of columns", key, [*FIELDS, *SETTINGS])
-        require_choice("The unit in columns", self.chosen.get("unit", "s"), UNITS)
-        require_choice("rows in columns", self.chosen.get("rows", "sentences"), ["sentences", "references"])
+            require_choice(f"{key} in columns", value, {"unit": UNITS, "rows": _ROWS}.get(key, [value]))
         self.fps = as_number(self.given.get("fps"))
         settled = {*SETTINGS, "records", "fps" if self.fps else ""}  # "records" may lie above any record.
         self.unmet = {key: name for key, name in self.given.items() if key not in settled and name != "none"}
@@ -76,6 +76,8 @@ class Columns:
             self.unmet = {field: name for field, name in self.unmet.items() if field not in found}
             free = [name for name in names if all(c.path or name not in c.names for c in found.values())]
             usual = _by_usual_names(free)
+            if self.layout.sparse and "sentence" in self.layout.columns:  # BORIS's "Description" is the session's.
+                usual.pop("sentence", None)
             for field in FIELDS:
                 if field not in found and self.chosen.get(field) != "none":
                     declared = field in self.layout.columns and locate(self.layout.columns[field], free)
@@ -93,7 +95,7 @@ class Columns:
         """Whether a record has the column of `field` that was chosen or, for the video, one that clearly says so."""
         column = self.find(names).get(field)
         is_chosen = field in self.chosen and locate(self.chosen[field], names) is not None
-        return column is not None and (is_chosen or (field == "video" and not is_vague(column.names[0])))
+        return is_chosen or (field == "video" and column is not None and plain_name(column.names[0]) not in VAGUE_NAMES)
 
 
 def layout_of(cells: Mapping[Any, Any], layouts: Mapping[str, Layout] = LAYOUTS) -> Layout:
@@ -137,11 +139,6 @@ def parsed(cell: Any) -> Any:
                 if isinstance(value := parse(cell.strip()), list | tuple | dict):
                     return list(value) if isinstance(value, tuple) else value
     return cell
-
-
-def is_vague(name: Any) -> bool:
-    """Whether a column's name is one of the `VAGUE_NAMES`."""
-    return plain_name(name) in VAGUE_NAMES.replace("_", "").split()
 
 
 @lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ def records_in(document: Any, name: str, stem: str, columns: Columns) -> tuple[l
     if not isinstance(document, dict):
         return _as_records(document, name, columns), None
     whole = Columns(columns.given, layout_of(document, DOCUMENTS))
-    names_video = not whole.layout.marks and columns.is_certain("video", document)
+    names_video = not whole.layout.marks and Columns(columns.given, layout_of(document)).is_certain("video", document)
     if "records" in whole.chosen and whole.is_certain("records", document) and not names_video:
         inner = _with_file_names(whole.find(document)["records"].read(SourceRecord(name, document)), document)
         return _as_records(inner, name, columns), whole.layout if whole.layout.marks else None
@@ -33,7 +33,7 @@ def records_in(document: Any, name: str, stem: str, columns: Columns) -> tuple[l
         return _as_records(rows, name, columns), None
     content = {key: value for key, value in document.items() if not _is_token(value) and key not in _METADATA}
     if len(sets := [key for key in content if _holds_videos(key, content, columns)]) > 1:
-        choice = f"Save each as a file of its own, or choose one with {advice(records=sets[0])}."
+        choice = f"Add {advice(records=sets[0])} to read that one, or save each as a file of its own."
         raise UnclearError(f"{name}: it holds several splits ({first_few(sets)}).", choice)
     if sets and (len(content) == 1 or isinstance(content[sets[0]], list)):
         return records_in(content[sets[0]], name, stem, columns)
@@ -130,10 +130,9 @@ def _has_captions(cells: dict[str, Any], columns: Columns) -> bool:
 
 def _is_record(document: dict[str, Any], columns: Columns, name: str) -> bool:
     """Whether an object's keys are one video's fields, and not the names of videos."""
-    found, others = columns.find(document), columns.unused(document)
-    if layout_of(document).marks or any(map(_is_token, document.values())):
-        return bool(found or layout_of(document).marks)
-    if not _has_captions(document, columns) or len(others) > 10:
+    if layout_of(document).marks or (columns.find(document) and any(map(_is_token, document.values()))):
+        return True
+    if not _has_captions(document, columns) or len(others := columns.unused(document)) > 10:
         return False
     if set(others) - _METADATA:
         raise DataError(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 from vidpara.records import Caption, Text
@@ -89,9 +90,8 @@ def with_speech_mark(caption: Caption) -> Caption:
 def with_ends(speech: Sequence[Caption]) -> list[Caption]:
     """End each open segment where the next one starts, and the last one after the time that it takes to say."""
     closed = list(speech)
-    for position, said in enumerate(speech):
+    for position, (said, following) in enumerate(pairwise([*speech, Caption("")])):
         if said.start is not None and said.end is None:
-            following = speech[position + 1].start if position + 1 < len(speech) else None
-            end = round(said.start + len(said.text) / SPEAKING_RATE, 3) if following is None else following
+            end = following.start or round(said.start + len(said.text) / SPEAKING_RATE, 3)
             closed[position] = replace(said, end=max(end, said.start))
     return closed

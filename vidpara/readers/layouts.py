@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-VAGUE_NAMES = "path clip clip_id id name"  # They name the video in some tables, and not in others.
+VAGUE_NAMES = ("path", "clip", "clipid", "id", "name")  # They name the video in some tables, and not in others.
 FIELDS = {  # Each field's usual names. Where a record has several of them, the earliest here is used.
     "video": "video video_id video_name vid video_path video_file video_filename videos youtube_id image_id "
-    f"file filename file_name file_path clip_name clip_path {VAGUE_NAMES}",
+    f"file filename file_name file_path clip_name clip_path {' '.join(VAGUE_NAMES)}",
     "sentence": "sentence caption text description paragraph sentences captions narration transcript",
     "start": "start start_time start_timestamp begin begin_time from onset time_start timestamp_start t_start "
     "segment_start",
@@ -28,30 +28,27 @@ SETTINGS = ("unit", "rows", "question")  # These keys of a mapping take a value,
 
 
 class Layout(NamedTuple):
-    """How a tool or a data set arranges its captions.
+    """How a tool or a data set arranges its captions."""
 
-    Attributes:
-        marks: A JMESPath condition that tells the layout by its names, written in lower case.
-        columns: A mapping such as a user gives. The fields that it leaves out go by their usual names.
-        spoken: Whether it is a transcript.
-        sparse: Whether some of its records rightly have no text.
-        own: Whether vidpara wrote it, so that its text and its order are exact.
-    """
-
-    marks: str = ""
-    columns: Mapping[str, str] = {}
-    spoken: bool = False
-    sparse: bool = False
-    own: bool = False
+    marks: str = ""  # A JMESPath condition that tells the layout by its names, written in lower case.
+    columns: Mapping[str, str] = {}  # A mapping such as a user gives. Other fields go by their usual names.
+    spoken: bool = False  # Whether it is a transcript.
+    sparse: bool = False  # Whether some of its records rightly have no text.
+    own: bool = False  # Whether vidpara wrote it, so that its text and its order are exact.
 
 
 def advice(**columns: object) -> str:
-    """Spell a mapping out, for the command line and for Python."""
+    """Spell a mapping out, as a flag and for Python. Follow it with a word: a full stop would be copied with it."""
     flag = shlex.join(["--columns", *(f"{key}={value}" for key, value in columns.items())])
     return f"{flag} (in Python, columns={columns})"
 
 
+def _asks(question: str, answer: str) -> dict[str, str]:
+    return {"prompt": question, "sentence": answer, "rows": "references"}
+
+
 _RESULTS = {"span": "timestamp (s)"} | {field: field for field in SCORE_FIELDS}
+_OWN = _RESULTS | {"start": "start (s)", "end": "end (s)", "rows": "sentences"}
 _REFERENCES = {"rows": "references"}
 _ELAN_FORMS = ("hh_mm_ss_ms", "ss_msec", "msec", "pal", "ntsc")
 _TURNS = (  # The text of each turn by some roles. A turn's content is a string, or a list of parts.
@@ -67,29 +64,23 @@ DOCUMENTS = {  # These are told by a whole document, and the others by its first
     "MSR-VTT": Layout("videos && sentences[0].caption", {"records": "sentences", **_REFERENCES}),
 }
 LAYOUTS = {
-    "vidpara's CSV": Layout(
-        "video && start && end && sentence && confidence && heard && speaker",
-        _RESULTS | {"start": "start (s)", "end": "end (s)", "rows": "sentences"},
-        own=True,
-    ),
+    "vidpara's CSV": Layout("video && start && end && sentence && confidence && heard && speaker", _OWN, own=True),
     "COCO or MSR-VTT records": Layout("image_id || sen_id", _REFERENCES),
     "VATEX": Layout("en_cap", {"sentence": "enCap", **_REFERENCES}),
     "TACoS": Layout("timestamps && sentences && fps && num_frames && !duration", {"unit": "frames"}),
     "ShareGPT4Video": Layout("keyframe && captions[0].idx", {"sentence": "captions[-1].content"}),
     "Whisper": Layout("segments[0].text || chunks[0].text || transcription[0].text", {"unit": "s"}, spoken=True),
     "Whisper's segments": Layout("start && text && seek", {"video": "none", "unit": "s"}, spoken=True),
+    "ms-swift's turns": Layout("conversation[0].human", _asks("conversation[].human", "conversation[].assistant")),
     "chat": Layout(
         "messages[0] || conversations[0] || conversation[0]",
-        {
-            "video": "(messages || conversations)[].content[] | [?type == 'video'].not_null(video, path, url)",
-            "sentence": _TURNS.format(["assistant", "gpt", "model"]),
-            "prompt": _TURNS.format(["user", "human"]),
-            **_REFERENCES,
-        },
+        _asks(_TURNS.format(["user", "human"]), _TURNS.format(["assistant", "gpt", "model"]))
+        | {"video": "(messages || conversations)[].content[] | [?type == 'video'].not_null(video, path, url)"},
     ),
-    "ms-swift": Layout("query && response", {"prompt": "query", "sentence": "response", **_REFERENCES}),
-    "Alpaca": Layout("instruction && output", {"prompt": "instruction", "sentence": "output", **_REFERENCES}),
-    "questions": Layout("question && answer", {"prompt": "question", "sentence": "answer", **_REFERENCES}),
+    "ms-swift": Layout("query && response", _asks("query", "response")),
+    "Alpaca": Layout("instruction && output", _asks("instruction", "output")),
+    "questions": Layout("question && answer", _asks("question", "answer")),
+    "VideoInstruct": Layout("q && a && video_id", _asks("q", "a")),
     "Label Studio": Layout(
         "data.* && annotations && (project || annotations[0].result)",
         {
@@ -105,7 +96,7 @@ LAYOUTS = {
         "file_list && metadata",
         {
             "video": "file_list[]",
-            "sentence": "length(metadata) > `1` && metadata || metadata.*",  # One of several must be chosen.
+            "sentence": "length(metadata || '') > `1` && metadata || metadata.*",  # One of several must be chosen.
             "start": "not_null(temporal_segment_start, temporal_coordinates[0])",
             "end": "not_null(temporal_segment_end, temporal_coordinates[-1])",
         },

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from vidpara.errors import DataError, UnclearError, first_few, warn
-from vidpara.readers.columns import Column, Columns, SourceRecord, is_vague, layout_of, leaves, parsed, plain_name
+from vidpara.readers.columns import Column, Columns, SourceRecord, layout_of, leaves, parsed, plain_name
 from vidpara.readers.entries import VideoCaptions, with_ends, with_speech_mark
-from vidpara.readers.layouts import SCORE_FIELDS, TIME_FIELDS, Layout, advice
+from vidpara.readers.layouts import SCORE_FIELDS, TIME_FIELDS, VAGUE_NAMES, Layout, advice
 from vidpara.readers.times import UNITS, as_number, decimal_marks, is_blank, roughly, seconds
 from vidpara.records import Caption
 from vidpara.text.ids import without_suffix
@@ -56,7 +56,7 @@ def to_entries(
     flat = _answers(_without_blanks(flat, records, name, columns.layout), videos, name, columns)
     is_untimed = flat and not any("start" in caption.values for caption in flat)
     if is_untimed and (times := _likely_times([caption.source for caption in flat], columns)):
-        warn(f"{name}: it is read without times. If {_listed(times.values())} hold them, add {advice(**times)}.")
+        warn(f"{name}: it is read without times. Add {advice(**times)} if {_listed(times.values())} hold them.")
     clock = _Clock(flat, name, columns, bool(named))
     is_whole = not columns.layout.sparse and "prompt" not in columns.chosen  # Then a video may have no captions.
     by_video: dict[str, list[FlatRecord]] = {video: [] for video in videos if is_whole}
@@ -134,6 +134,8 @@ def _with_edges(caption: FlatRecord) -> FlatRecord:
         pair = [found[edge].read(SourceRecord(where, pair)) for edge in ("start", "end") if edge in found]
     elif isinstance(pair, str) and (written := _RANGE.fullmatch(pair.strip())):
         pair = list(written.groups())
+    elif roughly(pair) >= 0:  # A start alone.
+        return caption._replace(values={"start": pair} | values, units={"start": caption.units["span"]} | caption.units)
     if not isinstance(pair, list | tuple) or len(pair) != 2:
         raise DataError(f"{where}: the timestamp {str(pair)[:40]} is not a pair. Write [start, end], or two columns.")
     units = caption.units | {"start": caption.units["span"]}
@@ -160,10 +162,10 @@ def _require_text(flat: Sequence[FlatRecord], records: Sequence[SourceRecord], c
     if outermost.video is None and "video" not in columns.find(outermost.cells):
         others = {path: text for path, text in leaves(outermost.cells) if path not in wanted.values()}
         if likely := [path for path in others if _is_file(others[path]) or not (is_timed or "start" in wanted)]:
-            wanted = {"video": max(likely, key=lambda path: _is_file(others[path]))} | wanted
+            wanted = {"video": max(likely, key=lambda p: (_is_file(others[p]), "video" in p.lower()))} | wanted
     raise UnclearError(
         f"{source.where}: it is not clear which of the columns {_listed(source.cells)} holds the text.",
-        f"If it is {texts[longest][:40]!r}, add {advice(**wanted)}.",
+        f"Add {advice(**wanted)} if it is {texts[longest][:40]!r}.",
     )
 
 
@@ -207,8 +209,8 @@ def _answers(flat: list[FlatRecord], videos: Sequence[str], name: str, columns: 
         return flat
     lengths = Counter[str]()
     for question, caption in pairs:
-        lengths[question] += len(str(caption.values["sentence"]))
-    remedy = f"Keep one's answers with {advice(question=lengths.most_common(1)[0][0])}, or all with question=any."
+        lengths[question] += len(str(caption.values["sentence"])) if question else 0
+    remedy = f"Add {advice(question=lengths.most_common(1)[0][0])} to keep its answers, or question=any to keep all."
     asked = {(videos[caption.row], question) for question, caption in pairs}
     if chosen or len(asked) > len({video for video, _ in asked}):
         problem = f"it never asks {chosen!r}" if chosen else "it asks different questions about one video"
@@ -256,15 +258,15 @@ def _video_column(
         if files and (files[0] in column.names or None not in numbers):
             return Column((files[0],))
         counts_rows = len(flat) > 1 and all(b == (a or 0) + 1 for a, b in pairwise(numbers))
-        if not (files or any(map(is_vague, unused)) or (counts_rows and in_sequence)):
+        if not (files or set(map(plain_name, unused)) & set(VAGUE_NAMES) or (counts_rows and in_sequence)):
             return column
     elif not files and all("start" in caption.values for caption in flat):
         options = [o for o in options if any(record.cells.get(o) != first[o] for record in records)]
         if columns.layout.marks or not options or (in_sequence and not any("id" in plain_name(o) for o in options)):
             return None
-    one_video = f"if all its rows describe one video, named after the file, add {advice(video='none')}"
-    choice = f"If {likely[0]!r} does, add {advice(video=likely[0])}" if (likely := files or options) else "Add one"
-    raise UnclearError(f"{name}: no column among {_listed(first)} clearly names the video.", f"{choice}; {one_video}.")
+    choice = f"{advice(video=likely[0])} if that one does" if (likely := files or options) else "such a column"
+    remedy = f"Add {choice}, or {advice(video='none')} if all its rows describe one video, named after the file."
+    raise UnclearError(f"{name}: no column among {_listed(first)} clearly names the video.", remedy)
 
 
 class _Clock:
@@ -309,7 +311,7 @@ def _unstated_unit(flat: Sequence[FlatRecord], name: str, columns: Columns, name
     """Return the unit of bare numbers. If they are all whole, and the file gives reason to doubt seconds, ask."""
     bare = [c for c in flat if not (is_blank(c.values.get("end")) or c.units.get("start") or c.units.get("end"))]
     spans = [(str(caption.values.get("start")), str(caption.values["end"])) for caption in bare]
-    if not bare or not all(re.fullmatch(r"[\d\s']+(\.0)?", edge) for span in spans for edge in span):
+    if not bare or not all(re.fullmatch(r"(?i)[\d\s']+(\.0)?|[\d.]+e\+?\d+", edge) for span in spans for edge in span):
         return "s"
     if declared := columns.layout.columns.get("unit"):
         return declared
@@ -323,13 +325,13 @@ def _unstated_unit(flat: Sequence[FlatRecord], name: str, columns: Columns, name
         doubt, unit = "its times may be milliseconds or seconds", "ms"
     else:
         return "s"
-    raise UnclearError(f"{name}: {doubt}.", f"Add {advice(unit=unit)}, or unit=s.")
+    raise UnclearError(f"{name}: {doubt}.", f"Add {advice(unit=unit)} or {advice(unit='s')} to say which.")
 
 
 def _entry(flat: Sequence[FlatRecord], clock: _Clock, columns: Columns, named: bool) -> VideoCaptions:
     """Gather one video's captions, and part them into descriptions."""
     rows, meaning, duration = len({one.row for one in flat}), columns.chosen.get("rows"), clock.video_duration(flat)
-    made = [(_caption(one, clock, columns.layout), str(one.values.get("annotator") or "")) for one in flat]
+    made = [(_caption(one, clock, columns), str(one.values.get("annotator") or "")) for one in flat]
     is_timed = all(caption.span for caption, _ in made)
     if rows > 1 and is_timed and not columns.layout.own:  # A table may have been sorted by any column.
         made.sort(key=lambda pair: pair[0].span or ())
@@ -363,19 +365,22 @@ def _alternatives(captions: Sequence[Caption]) -> list[list[Caption]]:
     return [[same[turn] for same in events if turn < len(same)] for turn in tellings] + untimed
 
 
-def _caption(flat: FlatRecord, clock: _Clock, layout: Layout) -> Caption:
-    (start, end), values, where = clock.span(flat), flat.values, flat.source.where
+def _caption(flat: FlatRecord, clock: _Clock, columns: Columns) -> Caption:
+    (start, end), values, (where, cells, _), layout = clock.span(flat), flat.values, flat.source, columns.layout
+    if start is not None and end is None and "end" not in values and not layout.spoken:
+        first = (columns.find(cells).get("start") or columns.find(cells)["span"]).names[0]
+        last = next((name for name in columns.unused(cells) if roughly(cells[name]) > roughly(values["start"])), first)
+        raise UnclearError(f"{where}: it has a start and no end.", f"Add {advice(start=first, end=last)} to name it.")
     if (start is None) != (end is None) and not (layout.spoken and end is None):
-        raise DataError(f"{where}: only one of start and end is given. Give both or neither, or map their columns.")
+        raise DataError(f"{where}: only one of start and end is given. Give both or neither.")
     heard = "no" if is_blank(values.get("heard")) else str(values["heard"]).strip().casefold()
     if heard not in ("true", "1", "yes", "false", "0", "no"):
         raise DataError(f"{where}: 'heard' is {heard[:40]!r}. Write true, false or nothing.")
-    fields: dict[str, Any] = {field: as_number(values[field]) for field in SCORE_FIELDS if field in values}
-    if fields.get("index") is not None:
-        fields["index"] = int(fields["index"])
+    scores = {field: as_number(values[field]) for field in SCORE_FIELDS if field in values}
+    fields: dict[str, Any] = {f: int(n) if f == "index" else n for f, n in scores.items() if n is not None}
     text, speaker = str(values["sentence"]), str(values.get("speaker") or "").strip()
     fields |= {"start": start, "end": end, "speaker": speaker or None, "heard": heard in ("true", "1", "yes")}
-    caption = Caption(text.strip() if layout.spoken else text, **fields)
+    caption = Caption(text if layout.own else text.strip(), **fields)
     return caption if layout.own else with_speech_mark(caption)
 
 

@@ -22,11 +22,11 @@ _SECTION_TITLE = regex.compile(r"## \d+(:\d\d){1,2}( |$)")  # As vidpara writes 
 _SPEECH = regex.compile(r"\[Speech: ((?:[^\[\]]|\[[^\[\]]*\])*)\]")
 _MARKUP = regex.compile(r"(?i)<\?xml|<!doctype|<(\w+)[\s>](?s:.*)</\1>\s*\Z|\{\\rtf|%PDF")
 _NOT_PROSE = {  # A file is refused if at least half of its lines match one of these.
-    r"[\[(]?\d+:\d\d|\d+(\.\d+)?[\s,;-]+\d+(\.\d+)?[\s,;]": (
-        "its lines begin with times, in no subtitle format that vidpara reads. "
-        "Convert it to SRT, or to a table with the header start,end,text"
+    r"[\[(]?\d+:\d\d|\d+(\.\d+)?[\s,;-]+\d+(\.\d+)?[\s,;]|\S+ [\d.]+ [\d.]+##": (
+        "its lines hold times, in no subtitle format that vidpara reads. "
+        "Convert it to SRT, or to a table with the header video,start,end,text"
     ),
-    r"[^\t]*\S\t+\S|\S+ [\d.]+ [\d.]+##|(?=\S*[\d_]|\S+\.(?i:mov|avi|mkv|webm))(?!\d+([.)]|[a-z]{1,4})\s)[\w.#/-]{4,}"
+    r"[^\t]*\S\t+\S|(?=\S*[\d_]|\S+\.(?i:mov|avi|mkv|webm))(?!\d+([.)]|[a-z]{1,4})\s)[\w.#/-]{4,}"
     r"[,;:| ]": (
         "its lines begin with ids, as the rows of a table do, and there is no header. "
         "Put a tab after each id, and add the first line video<tab>sentence"

@@ -6,7 +6,7 @@ notes and cue names for speech and drops a last line that is a number. It does n
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, islice, pairwise
 from typing import NamedTuple
@@ -70,12 +70,7 @@ def written_by_vidpara(text: str) -> bool:
 
 
 def parse_subtitles(text: str, where: str) -> VideoCaptions:
-    """Return a caption for each cue that has text. What rolling or highlighted captions repeat is returned once.
-
-    Args:
-        text: Subtitles in any known format, which is recognised from the text itself.
-        where: The file, for messages.
-    """
+    """Return a caption for each cue that has text. What rolling or highlighted captions repeat is returned once."""
     if format_ := _pysubs2_format(text.lstrip()):
         cues = _read_with_pysubs2(text.lstrip(), format_, where)
     else:
@@ -156,19 +151,12 @@ def _read_blocks(text: str, where: str) -> list[_Cue]:
         if is_vtt:
             attached = 1 if body and body[0] else 0
             blocks[attached:] = [b for b in blocks[attached:] if not re.match(r"(NOTE|STYLE|REGION)(\s|$)", b[0])]
-        start, end = (
-            seconds(time, f"{where}, line {first + 1}", marks=".,") or 0.0 for time in timings[first].groups()
-        )
-        cues += _by_voice(start, end, "\n".join(line for block in blocks for line in block))
+        start, end = (seconds(t, f"{where}, line {first + 1}", marks=".,") or 0.0 for t in timings[first].groups())
+        parts = ["", *_VOICE.split("\n".join(line for block in blocks for line in block))]
+        for voice, said in zip(parts[::2], parts[1::2], strict=True):  # Each of WebVTT's <v Name> spans is a cue.
+            plain = _tidy([_without_markup(line) for line in said.split("\n")])
+            cues.append(_Cue(start, end, plain, said, html.unescape(voice).strip() or None))
     return cues
-
-
-def _by_voice(start: float, end: float, styled: str) -> Iterator[_Cue]:
-    """Make a cue for each of WebVTT's ``<v Name>`` spans, and one for the text before them."""
-    parts = ["", *_VOICE.split(styled)]
-    for voice, said in zip(parts[::2], parts[1::2], strict=True):
-        lines = _tidy([_without_markup(line) for line in said.split("\n")])
-        yield _Cue(start, end, lines, said, html.unescape(voice).strip() or None)
 
 
 def _without_next_label(body: list[str], is_vtt: bool, numbered: bool) -> list[str]:

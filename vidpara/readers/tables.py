@@ -15,6 +15,7 @@ from vidpara.errors import DataError, UnclearError, first_few, reason, warn
 from vidpara.paths import PathLike
 from vidpara.readers.columns import Columns, SourceRecord, layout_of, plain_name
 from vidpara.readers.layouts import TIME_FIELDS, advice
+from vidpara.readers.times import seconds
 from vidpara.storage.text_files import read_bytes, read_text
 
 EXCEL_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
@@ -123,7 +124,7 @@ def _records(rows: Sequence[_Line], place: str, columns: Columns) -> list[Source
     for field, name in ((field, column.names[0]) for field, column in found.items()):
         is_open = field not in (*columns.given, *TIME_FIELDS)  # Then "caption (en)" is like "caption (de)".
         if len(alike := [n for n in names if n == name or (is_open and plain_name(n) == plain_name(name))]) > 1:
-            choice = "Keep one of them." if alike[0] == alike[1] else f"Choose one, as in {advice(**{field: name})}."
+            choice = "Keep one of them." if alike[0] == alike[1] else f"Add {advice(**{field: name})} to choose."
             raise UnclearError(f"{place} {top}: two columns are named {alike[0]!r} and {alike[1]!r}.", choice)
     records, width = [], max(named.values()) + 1
     for number, cells in rows:
@@ -191,6 +192,4 @@ def _shows_no_seconds(cell: Any) -> bool:
 
 
 def _clock_seconds(cell: Any) -> float:
-    if isinstance(time := cell.value, datetime.timedelta):
-        return time.total_seconds()
-    return time.hour * 3600 + time.minute * 60 + time.second + time.microsecond / 1e6
+    return seconds(cell.value, cell.coordinate) or 0.0

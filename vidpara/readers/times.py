@@ -68,7 +68,7 @@ def seconds(value: Any, where: str, unit: str = "s", fps: float | None = None, m
     if "/" in digits or (number := as_number(digits)) is None:
         raise DataError(f"{where}: {text[:40]!r} is not a time. Write seconds, such as 83.5, or 1:23.5.")
     if unit not in (*_PER_SECOND, "frames"):
-        raise UnclearError(f"{where}: {unit!r} is not a known unit of time.", f"State one, as in {advice(unit='s')}.")
+        raise UnclearError(f"{where}: {unit!r} is not a known unit of time.", f"Add {advice(unit='s')} for seconds.")
     return number / (_PER_SECOND.get(unit) or _frame_rate(fps, where))
 
 
@@ -114,5 +114,5 @@ def _timecode(text: str, where: str, fps: float | None) -> float:
 
 def _frame_rate(fps: float | None, where: str) -> float:
     if not fps or fps < 0:
-        raise UnclearError(f"{where}: it counts frames, and gives no frame rate.", f"State it, as in {advice(fps=25)}.")
+        raise UnclearError(f"{where}: it counts frames, and gives no frame rate.", f"Add {advice(fps=25)} if it is 25.")
     return fps
