@@ -1,7 +1,7 @@
 import pytest
 
 from vidpara import VidparaError
-from vidpara.storage.text_files import read_text
+from vidpara.storage.text_files import read_json, read_text
 
 
 @pytest.mark.parametrize("text", ["Bread for €3.", "Я иду.", "Zoé", "猫"])
@@ -28,3 +28,9 @@ def test_a_wrong_encoding_is_refused(encoding, cause, tmp_path):
     (path := tmp_path / "a.txt").write_text("Café", "cp1252")
     with pytest.raises(VidparaError, match=cause):
         read_text(path, encoding)
+
+
+def test_no_encoding_is_advised_where_none_can_be_given(tmp_path):
+    (path := tmp_path / "a.json").write_text('"Café"', "cp1252")
+    with pytest.raises(VidparaError, match=r"Save it as UTF-8\.$"):
+        read_json(path)

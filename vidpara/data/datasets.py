@@ -217,14 +217,14 @@ class CharadesDataModule(_OfficialDataModule):
             self._required(*names)
         events = defaultdict(list)
         for path in self._present(*names):
-            for line in read_lines(path):
+            for line in read_lines(path, advise=False):
                 times, _, text = line.partition("##")
                 video, start, end = _three_fields(times, str(path))
                 events[video].append(Event(" ".join(text.split()), start, end))
         return events
 
     def _class_names(self) -> dict[str, str]:
-        lines = [line for path in self._present("Charades_v1_classes.txt") for line in read_lines(path)]
+        lines = [line for path in self._present("Charades_v1_classes.txt") for line in read_lines(path, advise=False)]
         return {code: name for code, _, name in (line.partition(" ") for line in lines)}
 
 
@@ -269,7 +269,7 @@ def _read_ids(path: PathLike) -> list[str]:
     elif suffix == ".json":
         ids = parse_json(read_text(path, advise=False), str(path), parse_float=str, parse_int=str)
     else:
-        ids = [line.strip("\"'") for line in read_lines(path) if not line.startswith("#")]
+        ids = [line.strip("\"'") for line in read_lines(path, advise=False) if not line.startswith("#")]
         if ids and ids[0].lower().replace(" ", "_") in ("id", "video", "video_id", "filename"):  # A header.
             del ids[0]
     if not ids or not isinstance(ids, list | dict) or not all(isinstance(video, str) for video in ids):

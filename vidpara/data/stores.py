@@ -146,7 +146,7 @@ class CsvStore(FeatureStore):
 
     def _read(self, key: str, step: float | None, duration: float | None) -> Features:
         (file,) = self._files[key]
-        lines = read_lines(file)
+        lines = read_lines(file, advise=False)
         first = lines[0].split(",")
         if lines[0].lstrip('"')[:1].isalpha() or first == list(map(str, range(len(first)))):  # A header.
             del lines[0]
@@ -337,7 +337,7 @@ def _densecap_steps(table: Path) -> dict[str, float]:
     """Return each video's seconds per row: a whole number of frames, rounded differently for the two data sets."""
     is_youcook2 = table.name.startswith(("yc2", "youcook"))
     steps = {} if is_youcook2 else {"_0CqozZun3U": DENSECAP_STEP}  # The one video that ActivityNet's table omits.
-    for line in read_lines(table):
+    for line in read_lines(table, advise=False):
         try:
             video, seconds, count = line.split(",")
             duration, frames = float(seconds), float(count)

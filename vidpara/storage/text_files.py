@@ -46,14 +46,14 @@ def read_text(path: PathLike, encoding: str | None = None, *, advise: bool = Tru
     return text
 
 
-def read_lines(path: PathLike, encoding: str | None = None) -> list[str]:
+def read_lines(path: PathLike, encoding: str | None = None, *, advise: bool = True) -> list[str]:
     """Read the lines that are not blank, without their outer spaces."""
-    return [line.strip() for line in read_text(path, encoding).split("\n") if line.strip()]
+    return [line.strip() for line in read_text(path, encoding, advise=advise).split("\n") if line.strip()]
 
 
-def read_json(path: PathLike, encoding: str | None = None) -> Any:
-    """Read a user's JSON file."""
-    return parse_json(read_text(path, encoding), str(path))
+def read_json(path: PathLike) -> Any:
+    """Read a JSON file that a program wrote, which is UTF-8."""
+    return parse_json(read_text(path, advise=False), str(path))
 
 
 def parse_json(text: str, where: str, **options: Any) -> Any:
