@@ -69,6 +69,11 @@ def test_a_table_with_no_header_is_mapped_by_position(tmp_path):
     assert follow(read_predictions, path, "holds the text") == {"a.mp4": "It rains.", "b.mp4": "It stops."}
 
 
+def test_a_cell_loses_its_outer_spaces_and_json_keeps_them(table):
+    assert read_predictions(table("video,sentence", ["a", " One. "])) == {"a": "One."}
+    assert read_predictions({"a": " One. "}) == {"a": " One. "}
+
+
 def test_speech_keeps_its_mark(table):
     rows = [["a", "He waves.", ""], ["a", "Hello.", "TRUE"], ["a", "[Speech, Al] Bye.", "false"]]
     heard = [Caption("Hello.", heard=True), Caption("Bye.", heard=True, speaker="Al")]

@@ -380,7 +380,7 @@ def _caption(flat: FlatRecord, clock: _Clock, columns: Columns) -> Caption:
     fields: dict[str, Any] = {f: int(n) if f == "index" else n for f, n in scores.items() if n is not None}
     text, speaker = str(values["sentence"]), str(values.get("speaker") or "").strip()
     fields |= {"start": start, "end": end, "speaker": speaker or None, "heard": heard in ("true", "1", "yes")}
-    caption = Caption(text if layout.own else text.strip(), **fields)
+    caption = Caption(text.strip() if layout.spoken else text, **fields)
     return caption if layout.own else with_speech_mark(caption)
 
 

@@ -87,7 +87,7 @@ def _csv_rows(lines: Sequence[str], separator: str, name: str, header: int | Non
     try:
         for cells in reader:
             if any(map(_filled, cells)):
-                yield number, cells
+                yield number, [cell.strip() for cell in cells]
             number = first + reader.line_num
     except csv.Error as error:
         if header:
