@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from vidpara import Caption, Selection, VidparaError
 from vidpara.records import Segment
+from vidpara.selection.coverage import story_parts
 from vidpara.selection.selection import best_set
 from vidpara.spans import covered_share
 from vidpara.text.tokens import ngrams, words
@@ -229,3 +230,44 @@ def test_the_word_limit_holds(candidates, max_words, max_sentences, new_rules):
 def test_a_word_limit_that_nothing_fits_is_reported():
     with pytest.warns(UserWarning, match="longer than max_words=1"):
         assert chosen(Selection(max_words=1), "Two words.") == []
+
+
+def test_diversity_gives_up_a_better_caption_for_a_different_one():
+    candidates = [Caption(text, score=score) for text, score in [("dog", 0.9), ("puppy", 0.8), ("rain", 0.7)]]
+    embeddings = np.array([[1, 0], [0.8, 0.6], [0, 1]])  # "puppy" loses 0.8 times the diversity.
+    assert Selection(2, diversity=0.12)(candidates, embeddings) == candidates[:2]
+    assert Selection(2, diversity=0.13)(candidates, embeddings) == candidates[::2]
+
+
+def test_small_talk_fills_no_room():
+    scores = {"We ship the new release on Friday.": 0.2, "Okay.": 0.3, "Sell it.": 0.9, "Right.": 0.1}
+    candidates = [Caption(text, score=score) for text, score in scores.items()]
+    assert Selection(3, small_talk=0.5)(candidates) == candidates[::2]
+    assert Selection(small_talk=0.5)(candidates) == candidates
+    assert Selection(1, small_talk=0.5)(candidates[1::2]) == [candidates[1]]
+
+
+@pytest.mark.parametrize(("count", "kept"), [(7, 7), (16, 10), (100, 20), (900, 60)])
+def test_the_automatic_limit_grows_with_the_root_of_the_length(count, kept):
+    texts = [f"word{number}" for number in range(count)]
+    assert chosen(Selection(auto_limit=True), *texts) == texts[:kept]
+    assert len(chosen(Selection(auto_limit=True, max_words=count), *texts)) == count
+
+
+def test_a_story_is_cut_where_it_changes_and_else_evenly():
+    assert story_parts(np.eye(2)[[0] * 7 + [1] * 3], 3)[:, 0].tolist() == [0] * 7 + [1, 1, 2]
+    for same_change in (np.eye(17), np.zeros((17, 2))):
+        assert np.bincount(story_parts(same_change, 5)[:, 0]).tolist() == [4, 4, 4, 4, 1]
+
+
+@given(st.integers(1, 30), st.integers(0, 30))
+def test_a_story_has_as_many_parts_as_asked(count, extra):
+    parts = story_parts(np.random.default_rng(extra).standard_normal((count + extra, 3)), count)[:, 0].tolist()
+    assert (sorted(parts), set(parts)) == (parts, set(range(count)))
+
+
+def test_untimed_captions_that_come_back_are_no_story_with_an_end_to_reach():
+    select = Selection(3, cover_timeline=True)
+    candidates = [Caption(f"word{number}", score=-number) for number in range(8)]
+    assert select(candidates, np.eye(8))[-1] == candidates[-1]
+    assert select(candidates, np.eye(8)[[0, 1, 2, 3, 4, 5, 0, 7]])[-1] != candidates[-1]

@@ -1,6 +1,8 @@
 """How well the chosen captions cover a video's timeline. Spans are ``(captions, 2)`` seconds, NaN where unknown."""
 
+import heapq
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from vidpara.records import Caption
 
 FAR_SECONDS = 600.0  # Gaps are measured against at least this length, so that none in a short video counts as large.
+RECENT, REPEAT_COSINE = 64, 0.9
 
 Spans = NDArray[np.float64]
 
@@ -75,6 +78,51 @@ def timeline_parts(captions: Sequence[Caption], count: int) -> NDArray[np.int64]
     middles = np.floor((starts + ends) / 2).clip(0, count - 1)
     first, last = np.minimum(middles, np.ceil(starts - 0.5)), np.maximum(middles, np.floor(ends - 0.5))
     return np.stack([first, last + 1], 1).clip(0, count).astype(int)
+
+
+def is_sequence(captions: Sequence[Caption]) -> bool:
+    """Whether no two of these captions, which all have a start, overlap in time."""
+    spans = sorted((caption.start or 0.0, caption.end or 0.0) for caption in captions)
+    return all(end <= start + 1e-6 for (_, end), (start, _) in pairwise(spans))
+
+
+def comes_back(embeddings: NDArray[np.float32]) -> bool:
+    """Whether, after the main change of subject, a caption repeats a recent one other than the one just before it."""
+    if len(embeddings) < 3:
+        return False
+    later = range(max(int(story_parts(embeddings, 2)[:, 0].argmax()), 2), len(embeddings))
+    return any((embeddings[max(i - RECENT, 0) : i - 1] @ embeddings[i]).max() > REPEAT_COSINE for i in later)
+
+
+def story_parts(embeddings: NDArray[np.float32], count: int) -> NDArray[np.int64]:
+    """Cut a sequence of at least `count` captions into so many parts, where what they say changes most.
+
+    This is binary segmentation, with a bias to even parts that decides where nothing stands out. Of three or more
+    parts the last is short, so that a paragraph which covers them all reaches the end.
+
+    Returns:
+        What `timeline_parts` does.
+    """
+    sums = np.vstack([np.zeros(embeddings.shape[1]), embeddings.cumsum(0, float)])
+    options: list[tuple[float, int, int, int]] = []  # A heap of each part's best cut.
+
+    def add_best_cut(first: int, stop: int) -> None:
+        if len(cuts := np.arange(first + 1, stop)):
+            left, right = cuts - first, stop - cuts
+            change = (sums[cuts] - sums[first]) / left[:, None] - (sums[stop] - sums[cuts]) / right[:, None]
+            # With the power 1, this would be the fall in the squared distances from the parts' means.
+            gains = (left * right / (stop - first)) ** 1.5 * (np.square(change).sum(1) + 1e-9)
+            heapq.heappush(options, (-gains.max(), first, int(cuts[gains.argmax()]), stop))
+
+    total = len(embeddings)
+    edges = [total - max(total // (3 * count), 1)] if count >= 3 else []
+    add_best_cut(0, min(edges, default=total))
+    while len(edges) < count - 1:
+        _, first, cut, stop = heapq.heappop(options)
+        edges.append(cut)
+        add_best_cut(first, cut)
+        add_best_cut(cut, stop)
+    return np.add.outer(np.searchsorted(sorted(edges), np.arange(total), "right"), [0, 1])
 
 
 def widened(own: Spans, repeats: Spans, neighbours: Spans) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vidpara.errors import SettingError, require_choice, require_positive, warn
 from vidpara.records import Caption
 from vidpara.selection import repeats
-from vidpara.selection.coverage import Coverage, spans_of, timeline_parts, widened
+from vidpara.selection.coverage import Coverage, comes_back, is_sequence, spans_of, story_parts, timeline_parts, widened
 from vidpara.selection.repeats import Mask, Overlap, Statement, Tokens
 from vidpara.text.tokens import ngrams, words
 
@@ -20,8 +20,11 @@ LARGEST_SET = 256  # The joint search is quadratic in the paragraph's length. A 
 LENGTH_SPREAD = 0.35  # The standard deviation of the log length of different people's paragraphs about one video.
 REPEAT_COST = 0.1  # For each trigram that two sentences share.
 SIMILAR_FROM, SIMILARITY_COST = 0.6, 10.0  # A cosine of 0.7 costs as much as one shared trigram.
-TIMELINE_GAIN = 1.5  # For covering all the parts of the timeline, rather than none.
+# For covering all the parts of the timeline, rather than none. The parts of a story count for more than length does.
+TIMELINE_GAIN, STORY_GAIN = 1.5, 9.0
 BEAMS = 64
+MIN_AUTO_LIMIT = 10
+SMALL_TALK_WORDS = 5
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,16 @@ class Selection:
         keep_distinct: For ``"content"``: never treat different events as repeats. A repeat then adds no
             information, and has the same numbers, negations, directions and actors. Merely similar captions
             are left out only when a limit leaves no room for them.
-        cover_timeline: With a limit and times, cut the timeline into as many parts as there are sentences
-            allowed, and prefer a paragraph that describes each part.
+        cover_timeline: With a limit, cut the timeline into as many parts as there are sentences allowed, and
+            prefer a paragraph that describes each part. Given embeddings, captions that follow one another need
+            no times, and are cut where what they say changes, however long it stays the same.
+        diversity: Given embeddings, lower a caption's score by this times its largest cosine with a chosen one
+            (maximal marginal relevance). The joint choice of `sentence_words` has its own such cost.
+        small_talk: A caption of up to five words that scores less than this is small talk. Where a limit forces
+            a choice, room is left unused rather than filled with it. The joint choice ignores this.
+        auto_limit: With no limit, allow 2√n sentences of n, and at least ten: 20 of 100, and 60 of 900.
 
-    Example:
+    Examples:
         >>> captions = [Caption("The light turns on."), Caption("The light turns off."), Caption("A light turns on.")]
         >>> [caption.text for caption in Selection(keep_distinct=True)(captions)]
         ['The light turns on.', 'The light turns off.']
@@ -73,6 +82,9 @@ class Selection:
     max_words: int | None = None
     keep_distinct: bool = False
     cover_timeline: bool = False
+    diversity: float = 0.0
+    small_talk: float | None = None
+    auto_limit: bool = False
 
     def __post_init__(self) -> None:
         require_choice("blocking", self.blocking, ["content", "trigram", "none"])
@@ -97,10 +109,18 @@ class Selection:
         if not positions:
             return []
         vectors = embeddings[positions] if embeddings is not None and self.blocking == "content" else None
-        paragraph = _Chooser(self, [candidates[position] for position in positions], vectors).choose()
+        settings = self
+        if self.auto_limit and not (self.max_sentences or self.max_words):
+            settings = replace(self, max_sentences=max(summary_length(len(positions)), MIN_AUTO_LIMIT))
+        paragraph = _Chooser(settings, [candidates[position] for position in positions], vectors).choose()
         if not paragraph:
             warn(f"Every caption is longer than max_words={self.max_words}, so the paragraph is empty. Raise it.")
         return [paragraph[position] for position in time_order(paragraph)]
+
+    def is_small_talk(self, caption: Caption) -> bool:
+        """Tell whether a scored caption is what `small_talk` describes."""
+        is_low = self.small_talk is not None and (caption.score or 0.0) < self.small_talk
+        return is_low and len(words(caption.text)) <= SMALL_TALK_WORDS
 
 
 class _Chooser:
@@ -156,12 +176,26 @@ class _Chooser:
         return self.spans if self.settings.trust_times and not self.limited else None
 
     @cached_property
+    def _is_story(self) -> bool:
+        """Whether each caption tells the next moment, as those of frames do. Pooled proposals overlap, or come back."""
+        if self.embeddings is None:
+            return False
+        return is_sequence(self.captions) if self._timed else not comes_back(self.embeddings)
+
+    @property
+    def _timed(self) -> bool:
+        return all(caption.start is not None for caption in self.captions)
+
+    @cached_property
     def _parts(self) -> NDArray[np.int64] | None:
         if not (self.settings.cover_timeline and self.limited):
             return None
         by_words = (self.settings.max_words or np.inf) / np.median(self.lengths)
-        count = min(self.settings.max_sentences or np.inf, by_words, len(self.captions))
-        return timeline_parts(self.captions, max(int(count), 1))
+        count = max(int(min(self.settings.max_sentences or np.inf, by_words, len(self.captions))), 1)
+        if self.embeddings is None or (self._timed and not self._is_story):
+            return timeline_parts(self.captions, count)
+        order = time_order(self.captions)
+        return story_parts(self.embeddings[order], count if self._is_story else min(count, 2))[np.argsort(order)]
 
     def _distinct_if_they_fit(self) -> list[int] | None:
         """Choose everything but the repeats. Return None if that exceeds a limit."""
@@ -190,7 +224,7 @@ class _Chooser:
         parts = None if stop_at else self._parts
         uncovered = np.ones(0 if parts is None else parts.max(), bool)
         allowed = np.ones((len(rules), len(self.captions)), bool)  # Row i obeys the rules from the i-th on.
-        values, chosen = self.scores, list[int]()
+        likeness, chosen = np.zeros(len(self.captions)), list[int]()
         while len(chosen) != most:
             if words_left is not None:
                 allowed &= self.lengths <= words_left
@@ -201,6 +235,7 @@ class _Chooser:
                 counts = np.append(0, uncovered.cumsum())
                 covering = options & (counts[parts[:, 1]] > counts[parts[:, 0]])
                 options = covering if covering.any() else options
+            values = self.scores + settings.coverage * coverage.bonus - settings.diversity * likeness
             best = int(np.where(options, values, -np.inf).argmax())
             chosen.append(best)
 
@@ -209,12 +244,15 @@ class _Chooser:
                 allowed[: index + 1] &= ~rule(best, allowed[index])
             if words_left is not None:
                 words_left -= self.lengths[best]
+            if len(chosen) == 1 and self.limited and not stop_at:  # Small talk is better than nothing.
+                allowed &= [not settings.is_small_talk(caption) for caption in self.captions]
             if parts is not None:
                 uncovered[slice(*parts[best])] = False
             if settings.coverage or settings.max_overlap < 1:
                 coverage.add(best)
                 allowed &= coverage.covered <= settings.max_overlap + 1e-9
-                values = self.scores + settings.coverage * coverage.bonus
+            if settings.diversity and self.embeddings is not None and not stop_at:
+                likeness = np.maximum(likeness, self.embeddings @ self.embeddings[best])
         return chosen
 
     def _jointly(self, greedy: list[int], most: int, sentence_words: float) -> list[int]:
@@ -230,9 +268,8 @@ class _Chooser:
             covers = (self._parts[pool, :1] <= numbers) & (numbers < self._parts[pool, 1:])
         lengths, max_words = self.lengths[pool], self.settings.max_words
         target = most * max(sentence_words, 0.8 * float(np.median(lengths)))  # Leave room for long captions.
-        members = best_set(
-            self.scores[pool], lengths, shared, most, min(target, max_words or target), max_words, covers
-        )
+        target, gain = min(target, max_words or target), STORY_GAIN if self._is_story else TIMELINE_GAIN
+        members = best_set(self.scores[pool], lengths, shared, most, target, max_words, covers, gain)
         return pool[list(members)].tolist()
 
     def _widen(self, chosen: list[int]) -> dict[int, Caption]:
@@ -244,6 +281,11 @@ class _Chooser:
                 chosen_spans[rank] = start, end = widened(self.spans[position], same, chosen_spans)
                 picks[position] = replace(picks[position], start=start, end=end)
         return picks
+
+
+def summary_length(sentences: int) -> int:
+    """Return how many sentences summarize so many: 4 of 4, 10 of 25, and 40 of 400."""
+    return min(sentences, round(2 * sentences**0.5))
 
 
 def redundancy(tokens: Tokens, embeddings: NDArray[np.float32] | None) -> NDArray[np.float64]:
@@ -263,6 +305,7 @@ def best_set(
     words: float,
     max_words: int | None = None,
     covers: Mask | None = None,
+    cover_gain: float = TIMELINE_GAIN,
 ) -> tuple[int, ...]:
     """Find a set of sentences that score well, do not repeat each other and come to about the right length.
 
@@ -277,6 +320,7 @@ def best_set(
         words: The length to aim for.
         max_words: The length never to exceed.
         covers: ``(sentences, parts)``: the parts of the timeline that each sentence covers.
+        cover_gain: The value of covering them all, rather than none.
 
     Returns:
         The chosen positions, in ascending order.
@@ -294,7 +338,7 @@ def best_set(
         total = (members @ lengths)[:, None] + lengths
         values = np.log(((members @ gains)[:, None] + gains) / np.sqrt(total))
         values -= REPEAT_COST * (cost[:, None] + added_cost) + np.log(total / words) ** 2 / (2 * LENGTH_SPREAD**2)
-        values -= TIMELINE_GAIN * (uncovered.sum(1, keepdims=True) - uncovered @ parts.T) / max(parts.shape[1], 1)
+        values -= cover_gain * (uncovered.sum(1, keepdims=True) - uncovered @ parts.T) / max(parts.shape[1], 1)
         values[members | (total > (max_words or np.inf))] = -np.inf
 
         beams, added = np.divmod(_best_distinct(values.ravel(), (key[:, None] + keys).ravel()), len(scores))
