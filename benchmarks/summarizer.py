@@ -11,7 +11,7 @@ from typing import Any
 
 import lightning as L
 import numpy as np
-from common import TRAINER, hardware, lead, parser, print_scores, print_table
+from common import TRAINER, hardware, parser, print_scores, print_table
 
 from vidpara import CandidateDataModule, Caption, CaptionSummarizer, Selection
 from vidpara.data import Example
@@ -25,7 +25,6 @@ SENTENCES, EPOCHS = 3, 5
 BLOCKING = Selection(SENTENCES, "trigram")
 PAPERS = {"times": False, "agreement": False, "selection": None, "cover_timeline": False}
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-RELEASED = {"keep_distinct": False, "cover_timeline": False}  # The selection of version 0.1.0.
 
 
 def load(data: Path) -> CandidateDataModule:
@@ -95,16 +94,14 @@ def pretrained(name: str, examples: Sequence[Example], folder: Path) -> None:
     model = CaptionSummarizer.from_pretrained(name)
     recipes = json.loads((folder / "youcook2/yc2_val_anet_format.json").read_text()).values()
     steps = [recipe["sentences"] for recipe in recipes]
-    for label, settings in [("Now", {}), ("With 0.1.0's selection", RELEASED)]:
-        kept = sum(len(paragraph.captions) for paragraph in model.summarize(steps, **settings))
-        print(f"{label}: {kept:,} of YouCookII's {sum(map(len, steps)):,} validation steps are kept.")
-    systems = {
-        "With times": score(examples, lambda e: model.summarize(e.candidates, SENTENCES).captions),
-        "Without times": score(examples, lambda e: model.summarize(untimed(e), SENTENCES).captions),
-        "0.1.0's selection": score(examples, lambda e: model.summarize(e.candidates, SENTENCES, **RELEASED).captions),
-    }
+    kept = sum(len(paragraph.captions) for paragraph in model.summarize(steps))
+    print(f"{kept:,} of YouCookII's {sum(map(len, steps)):,} validation steps are kept.")
+    references, systems = {example.id: example.references for example in examples}, {}
+    for label, videos in {"With times": [e.candidates for e in examples], "Without": map(untimed, examples)}.items():
+        paragraphs = ([c.sentence for c in found.captions] for found in model.summarize(list(videos), SENTENCES))
+        predictions = dict(zip(references, paragraphs, strict=True))
+        systems[label] = evaluate(predictions, references, metrics=["bleu4", "cider", "rep4"])
     print_scores(systems, ["bleu4", "rep4"])
-    print("CIDEr, with times, less that of 0.1.0's selection:", lead(*list(systems.values())[::2]))
 
 
 def scaling(folder: Path) -> None:

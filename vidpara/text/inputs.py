@@ -7,7 +7,7 @@ from typing import Any
 
 from vidpara.errors import DataError
 from vidpara.records import Caption
-from vidpara.text.fragments import join_fragments
+from vidpara.text.fragments import join_fragments, split_prose
 
 MAX_CAPTIONS = 20_000
 
@@ -29,13 +29,20 @@ def as_captions(items: Captions) -> list[Caption]:
 def as_sentences(document: Document) -> list[Caption]:
     """Convert a document to its sentences.
 
-    A speech recognizer's whole result, which is a dict with ``segments`` (Whisper) or ``chunks`` (transformers),
-    is regrouped as whole sentences. A list is converted by `as_captions`, and so is left as it is.
+    A string is split. A speech recognizer's whole result, which is a dict with ``segments`` (Whisper) or ``chunks``
+    (transformers), is regrouped as whole sentences. A list is converted by `as_captions`, and so is left as it is.
     """
     match document:
+        case str():
+            return _within_limit(split_prose(document))
         case {"segments": segments} | {"chunks": segments}:
             return join_fragments(as_captions(segments))
     return as_captions(document)  # type: ignore[arg-type]  # It refuses any other dict.
+
+
+def is_batch(items: object) -> bool:
+    """Tell a list of lists from one document."""
+    return isinstance(items, list | tuple) and bool(items) and all(type(item) in (list, tuple) for item in items)
 
 
 def _within_limit(captions: list[Caption]) -> list[Caption]:

@@ -10,6 +10,7 @@ DEFAULTS = {
     "ParagraphWriter": "writer-youcook2",
     "MemoryParagraphCaptioner": "memory-activitynet-text",
 }
+TRANSCRIPT_SUMMARIZER = "summarizer-transcripts"  # The default for speech and prose.
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"
 CLASS_PACKAGES = ["vidpara.stages", "vidpara.pipeline", "vidpara.models"]  # A saved folder may name what these export.
 

@@ -8,7 +8,7 @@ from transformers import BertModel
 
 from tests.toys import world
 from tests.toys.modules import CASES
-from vidpara import CandidateDataModule, Caption, CaptionSummarizer, VidparaError
+from vidpara import CandidateDataModule, Caption, CaptionSummarizer, VidparaError, export
 from vidpara.errors import VidparaWarning
 
 KINDS = {
@@ -77,7 +77,7 @@ def test_scores_do_not_depend_on_the_batch_or_the_given_order(summarizer, data):
     assert [c.score for c in together.candidates] == pytest.approx(summarizer.score(first[::-1])[::-1], abs=1e-5)
 
 
-@pytest.mark.parametrize("captions", ["One string.", [1, 2], [None], None, {"video": ["Its keys are no captions."]}])
+@pytest.mark.parametrize("captions", [[1, 2], [None], None, {"video": ["Its keys are no captions."]}])
 def test_what_is_not_a_list_of_captions(captions, summarizer):
     with pytest.raises(VidparaError, match="list of strings"):
         summarizer.summarize(captions)
@@ -137,6 +137,24 @@ def test_the_command_joins_cues_reads_columns_and_overwrites_nothing(summarizer,
     (tmp_path / "table.csv").write_text("Film,What happens\na,A dog runs.\n")
     columns = "--columns", "video=Film", "sentence=What happens"
     assert run("summarize", tmp_path / "table.csv", *flags, *columns)[1] == "A dog runs.\n"
+
+
+def test_the_command_keeps_the_speech_mark_and_loses_nothing_to_a_video_that_fails(
+    summarizer, run, tmp_path, monkeypatch
+):
+    def write(**videos):
+        rows = {video: [{"sentence": text, "heard": True} for text in texts] for video, texts in videos.items()}
+        (tmp_path / "in.json").write_text(json.dumps({"results": rows}))
+        status, _, errors = run("summarize", tmp_path / "in.json", "--model", tmp_path / "model", "--output", output)
+        return status, errors, {paragraph.video_id: paragraph.text for paragraph in export.load_all(output)}
+
+    summarizer.save_pretrained(tmp_path / "model")
+    output = tmp_path / "all.json"
+    write(a=["One."], b=["Two."], c=["Three."])
+    monkeypatch.setattr("vidpara.text.inputs.MAX_CAPTIONS", 2)
+    status, errors, saved = write(a=["Four."], b=["Too.", "Many.", "Sentences."], c=["Five."])
+    assert (status, saved) == (1, {"a": "[Speech: Four.]", "b": "[Speech: Two.]", "c": "[Speech: Five.]"})
+    assert "in.json, video b: 3 sentences are over the limit" in errors
 
 
 def test_dicts_come_back_exactly_as_given(summarizer):

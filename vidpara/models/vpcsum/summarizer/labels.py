@@ -1,10 +1,16 @@
 """Training targets for an extractive summarizer."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 
+import numpy as np
+
+from vidpara.text.content import stem
 from vidpara.text.tokens import ngrams
 
 Words = Sequence[str]
+
+EXTRA_WORDS = 4  # Added to a sentence's length, so that a word or two cannot have a perfect precision.
 
 
 def rouge_l(first: Words, second: Words) -> float:
@@ -23,6 +29,23 @@ def rouge_l(first: Words, second: Words) -> float:
 def soft_labels(captions: Sequence[Words], gold: Sequence[Words]) -> list[float]:
     """Label each caption with its best ROUGE-L against any gold sentence (VPCSum, Eq. 2)."""
     return [max((rouge_l(sentence, caption) for sentence in gold), default=0.0) for caption in captions]
+
+
+def precision_labels(sentences: Sequence[Words], references: Sequence[Words]) -> list[float]:
+    """Label each sentence by the share of its stems, and pairs of them, that are in the references.
+
+    A summary of speech rewords and merges, so no sentence matches one of its own as Eq. 2 expects. The shares are
+    standardized within the document and put through a sigmoid, since domains differ in how much they copy.
+    """
+
+    def grams(tokens: Words) -> Counter[tuple[str, ...]]:
+        stems = list(map(stem, tokens))
+        return Counter(ngrams(stems, 1) + ngrams(stems, 2))
+
+    wanted = list(map(grams, references))
+    matches = [sum((own & reference).total() for reference in wanted) for own in map(grams, sentences)]
+    shares = np.array(matches) / (np.array(list(map(len, sentences))) + EXTRA_WORDS)
+    return (1 / (1 + np.exp((shares.mean() - shares) / (shares.std() + 1e-6)))).tolist()
 
 
 def hard_labels(captions: Sequence[Words], reference: Words, most: int) -> list[float]:

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from vidpara.backbones import loading
 from vidpara.data import Batch, Example, ParagraphDataModule
-from vidpara.errors import DataError, SettingError, require_choice, require_known, require_positive, warn
-from vidpara.models.base import VidparaModule, inference, is_many
+from vidpara.errors import DataError, SettingError, known_options, require_choice, require_known, require_positive, warn
+from vidpara.models.base import VidparaModule, inference
 from vidpara.models.optimization import warmup_then
 from vidpara.models.vpcsum.summarizer import features
-from vidpara.models.vpcsum.summarizer.labels import hard_labels, soft_labels
+from vidpara.models.vpcsum.summarizer.labels import hard_labels, precision_labels, soft_labels
 from vidpara.models.vpcsum.summarizer.network import (
     POSITION_SLACK,
     CaptionEncoder,
@@ -29,10 +29,11 @@ from vidpara.records import Caption, Paragraph
 from vidpara.runtime import PRECISIONS, Runtime, pad_rows
 from vidpara.selection.selection import Selection, time_order
 from vidpara.storage import hub
-from vidpara.text.inputs import Captions, Document, as_captions, as_sentences
+from vidpara.text.inputs import MAX_CAPTIONS, Captions, Document, as_captions, as_sentences, is_batch
 from vidpara.text.tokens import split_sentences, words
 
-WINDOW_CAPTIONS = 128  # How many captions are scored together when each is read alone.
+WINDOW_CAPTIONS = 128  # How many captions attend to each other when each is read alone.
+QUERY_WEIGHT = 0.6  # The share of a score that comes from the query, if there is one.
 # How many captions one pass takes, with padding. Those that are read alone are batched again for the encoder.
 CAPTIONS_AT_ONCE = {"alone": 8192, "together": 128}
 UNREADABLE_SHARE = 0.3  # A caption is unreadable if more of its letters than this are in scripts the encoder lacks.
@@ -47,7 +48,9 @@ class _Window(NamedTuple):
 
 
 class CaptionSummarizer(VidparaModule):
-    """Scores a video's candidate captions from their text, and selects a paragraph. The defaults are the paper's.
+    """Scores candidate captions, or the sentences of a transcript, and selects a paragraph.
+
+    The defaults are the paper's. The preset ``"small"`` is for captions, and ``"transcripts"`` for speech and prose.
 
     Args:
         encoder: A transformers text encoder: its id on the Hugging Face hub, or its folder.
@@ -62,11 +65,17 @@ class CaptionSummarizer(VidparaModule):
         dropout: Their dropout rate.
         times: Also give those layers each caption's position in time.
         agreement: Also give them each caption's length and its similarity to the others.
+        salience: Also give them measures of how much each sentence says, and of how central it is.
+        embeddings: Give them the encoder's vectors. Without those the model cannot learn a subject's words, and so
+            does better on subjects that it was not trained on.
+        lead_bias: Add this, divided by √position, to the logits of prose: untimed text that seldom says "I", "you"
+            or "we", and has few questions or very short sentences. Other text gets an eighth of it.
         time_dropout: The share of training videos shown without times, so that the model also works without them.
             Set it to 1 if the training captions have no times, and the model will ignore any that it is given.
-        labels: ``"soft"`` labels (the paper's Eq. 2), or the usual greedy ``"hard"`` ones.
-        sentences: The most hard labels a video, and the length of the paragraphs that validation scores.
-            `for_data` sets it to the median of the training references.
+        labels: ``"soft"`` labels (the paper's Eq. 2), the usual greedy ``"hard"`` ones, or each sentence's
+            ``"precision"`` against the whole reference, which suits summaries that reword.
+        sentences: The most hard labels a video, and the length of the paragraphs that validation scores and that
+            answer a query. `for_data` sets it to the median of the training references.
         selection: The arguments of the `Selection` that `summarize` uses by default.
         keep_distinct: Never treat different events as repeats. This is the default for that key of `selection`.
         cover_timeline: With a limit, prefer a paragraph that describes every part of the video. This too is
@@ -82,7 +91,7 @@ class CaptionSummarizer(VidparaModule):
     Attributes:
         selection: The `Selection` that `summarize` uses by default.
 
-    Example:
+    Examples:
         >>> summarizer = CaptionSummarizer.from_pretrained("summarizer-activitynet")  # doctest: +SKIP
         >>> captions = ["A man walks in.", "A man enters.", "He sits down."]
         >>> summarizer.summarize(captions, max_sentences=2).text  # doctest: +SKIP
@@ -107,6 +116,25 @@ class CaptionSummarizer(VidparaModule):
             "learning_rate": 1e-3,
             "schedule": "cosine",
         },
+        "transcripts": {
+            "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+            "encoder_mode": "frozen",
+            "reads": "alone",
+            "width": 32,
+            "layers": 0,
+            "salience": True,
+            "labels": "precision",
+            "selection": {
+                "blocking": "content",
+                "trust_times": True,
+                "diversity": 0.1,
+                "small_talk": 0.45,
+                "auto_limit": True,
+            },
+            "keep_distinct": True,
+            "learning_rate": 3e-3,
+            "schedule": "cosine",
+        },
     }
     default_epochs = 10
     one_example_a_video = needs_candidates = True
@@ -126,8 +154,11 @@ class CaptionSummarizer(VidparaModule):
         dropout: float = 0.1,
         times: bool = False,
         agreement: bool = False,
+        salience: bool = False,
+        embeddings: bool = True,
+        lead_bias: float = 0.0,
         time_dropout: float = 0.25,
-        labels: Literal["soft", "hard"] = "soft",
+        labels: Literal["soft", "hard", "precision"] = "soft",
         sentences: int = 3,
         selection: dict[str, Any] | None = None,
         keep_distinct: bool = False,
@@ -143,19 +174,24 @@ class CaptionSummarizer(VidparaModule):
         self.save_hyperparameters(logger=False)
         require_choice("encoder_mode", encoder_mode, ["fine_tuned", "frozen", "untrained"])
         require_choice("reads", reads, ["together", "alone"])
-        require_choice("labels", labels, ["soft", "hard"])
+        require_choice("labels", labels, ["soft", "hard", "precision"])
         require_positive(max_tokens=max_tokens, sentences=sentences)
         if encoder_width is None or (encoder_mode == "frozen") != (encoder_config is None):
             raise SettingError(
                 "The encoder's description is missing. Build this module with for_data or from_pretrained."
             )
-        if (width or encoder_width) % heads:
+        if salience and (reads, encoder_mode) != ("alone", "frozen"):
+            raise SettingError("salience needs sentence embeddings. Set reads='alone' and encoder_mode='frozen'.")
+        if not embeddings and not (encoder_mode == "frozen" and width and (times or agreement or salience)):
+            raise SettingError("embeddings=False needs a frozen encoder, a width, and times, agreement or salience.")
+        if layers and (width or encoder_width) % heads:
             raise SettingError(f"{heads} heads do not divide a width of {width or encoder_width}. Change one of them.")
         defaults: dict[str, Any] = {"keep_distinct": keep_distinct, "cover_timeline": cover_timeline}
         self.selection = Selection(**defaults | (selection or {"blocking": "trigram", "max_sentences": sentences}))
         self.encoder = CaptionEncoder(encoder, encoder_config, vocabulary)
         extras = times * features.TIME_FEATURES + agreement * features.AGREEMENT_FEATURES
-        self.scorer = SentenceScorer(encoder_width, width, extras, heads, layers, feedforward, dropout)
+        extras += salience * features.SALIENCE_FEATURES
+        self.scorer = SentenceScorer(embeddings * encoder_width, width, extras, heads, layers, feedforward, dropout)
         self._labels: dict[str, list[float]] = {}
 
     @classmethod
@@ -191,6 +227,7 @@ class CaptionSummarizer(VidparaModule):
         self.encoder.precision = next(name for name, dtype in PRECISIONS.items() if dtype == runtime.dtype)
         self.to(runtime.device).eval()
 
+    @known_options
     def score(self, captions: Captions) -> list[float]:
         """Score how much each caption belongs in the paragraph.
 
@@ -202,6 +239,7 @@ class CaptionSummarizer(VidparaModule):
         """
         return self._score([as_captions(captions)])[0]
 
+    @known_options
     def embed(self, captions: Captions) -> NDArray[np.float32] | None:
         """Compute the sentence embeddings by which `selection` recognizes paraphrases.
 
@@ -214,7 +252,7 @@ class CaptionSummarizer(VidparaModule):
             caption alone: fine-tuned vectors no longer measure similarity of meaning.
         """
         texts = [caption.sentence for caption in as_captions(captions)]
-        if not texts or (self.hparams.reads, self.hparams.encoder_mode) != ("alone", "frozen"):
+        if not texts or not self._embeds:
             return None
         vectors = np.zeros((len(texts), self.hparams.encoder_width), np.float32)
         if readable := [i for i, text in enumerate(texts) if not self.encoder.unreadable_share(text)]:
@@ -223,20 +261,26 @@ class CaptionSummarizer(VidparaModule):
         return vectors
 
     @overload
-    def summarize(self, captions: Document, max_sentences: int | None = None, **selection: Any) -> Paragraph: ...
+    def summarize(
+        self, captions: Document, max_sentences: int | None = None, *, query: str | None = None, **selection: Any
+    ) -> Paragraph: ...
     @overload
     def summarize(
-        self, captions: list[list[Any]], max_sentences: int | None = None, **selection: Any
+        self, captions: list[list[Any]], max_sentences: int | None = None, *, query: str | None = None, **selection: Any
     ) -> list[Paragraph]: ...
     def summarize(
-        self, captions: Any, max_sentences: int | None = None, **selection: Any
+        self, captions: Any, max_sentences: int | None = None, *, query: str | None = None, **selection: Any
     ) -> Paragraph | list[Paragraph]:
-        """Select a paragraph from one video's captions, or one from each list in a list of lists.
+        """Select a paragraph from one document, or one from each list in a list of lists.
 
         Args:
-            captions: Strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``. Or the whole
-                result of a speech recognizer, whose ``segments`` or ``chunks`` are joined into sentences.
-            max_sentences: The largest number of sentences. With no limit, only repeats are left out.
+            captions: A list of strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``. Or a string,
+                which is split into sentences. Or the whole result of a speech recognizer, whose ``segments`` or
+                ``chunks`` are joined into sentences.
+            max_sentences: The largest number of sentences. With no limit, only repeats are left out, unless the
+                selection has ``auto_limit``, as that of ``summarizer-transcripts`` has.
+            query: A question or a topic, which the chosen sentences should be about. With no limit, it is answered
+                in the model's usual number of ``sentences``.
             **selection: Other settings of `Selection`, such as ``max_words=50``, or ``blocking="trigram"`` for
                 the paper's rule.
 
@@ -244,21 +288,30 @@ class CaptionSummarizer(VidparaModule):
             The paragraph, or a list of them. Its ``captions`` keep their text exactly, and its ``candidates`` are
             all the captions with their scores.
         """
-        require_known("CaptionSummarizer.summarize", selection, [field.name for field in fields(Selection)])
+        known = [*(field.name for field in fields(Selection)), "query"]
+        require_known("CaptionSummarizer.summarize", selection, known)
         captions = list(captions) if isinstance(captions, Iterator) else captions
-        if not (is_many(captions) and captions and all(map(is_many, captions))):
-            return self.summarize([as_sentences(captions)], max_sentences, **selection)[0]
-        choose = replace(self.selection, **selection)
-        choose = choose if max_sentences is None else replace(choose, max_sentences=max_sentences)
-        videos = [as_sentences(video) for video in captions]
-        scored = [
-            [
-                replace(c, index=index, score=score, text_score=score)
-                for index, (c, score) in enumerate(zip(*pair, strict=True))
+        if not is_batch(captions):
+            return self.summarize([as_sentences(captions)], max_sentences, query=query, **selection)[0]
+        if max_sentences is not None:
+            selection["max_sentences"] = max_sentences
+        if query is not None:  # An answer is in one place, and as long as it needs to be.
+            limit = {} if selection.get("max_words") else {"max_sentences": self.hparams.sentences}
+            selection = {"cover_timeline": False, "sentence_words": None} | limit | selection
+        choose, topic = replace(self.selection, **selection), None if query is None else self._embed_query(query)
+
+        documents, paragraphs = list(map(as_captions, captions)), []
+        for document, text_scores in zip(documents, self._score(documents), strict=True):
+            vectors, scores = self.embed(document), np.array(text_scores)
+            if topic is not None and vectors is not None:
+                order = time_order(document)
+                scores[order] += QUERY_WEIGHT * (features.relevance(vectors[order], topic) - scores[order])
+            candidates = [
+                replace(caption, index=index, score=float(scores[index]), text_score=text_scores[index])
+                for index, caption in enumerate(document)
             ]
-            for pair in zip(videos, self._score(videos), strict=True)
-        ]
-        return [Paragraph(choose(candidates, self.embed(candidates)), candidates) for candidates in scored]
+            paragraphs.append(Paragraph(choose(candidates, vectors), candidates))
+        return paragraphs
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         """Return the loss of the paper's Eq. 3 on `batch`, whose position in the epoch is `batch_idx`."""
@@ -297,12 +350,37 @@ class CaptionSummarizer(VidparaModule):
         texts = [[caption.sentence for caption in captions] for captions in documents]
         if self.hparams.reads == "together":
             vectors = self.encoder.together([self.encoder.tokenize(some, self._budget) for some in texts], self.device)
+            padded, mask = pad_rows(vectors)
         else:
             flat = self.encoder.alone([text for some in texts for text in some], self._budget, self.device)
-            vectors = list(F.layer_norm(flat, flat.shape[1:]).split(list(map(len, texts))))
-        padded, mask = pad_rows(vectors)
-        extras = pad_rows([self._caption_features(captions) for captions in documents])[0]
-        return self.scorer(padded.to(self.scorer.out.weight), extras.to(self.scorer.out.weight), mask), mask
+            vectors = list(flat.split(list(map(len, texts))))
+            padded, mask = pad_rows(vectors)
+            padded = F.layer_norm(padded, padded.shape[2:])
+        extras = pad_rows(list(map(self._caption_features, documents, vectors)))[0]
+        logits = self.scorer(padded.to(self.scorer.out.weight), extras.to(self.scorer.out.weight), mask)
+        if self.hparams.lead_bias:
+            priors = pad_rows([torch.from_numpy(features.lead_prior(captions)) for captions in documents])[0]
+            logits = logits + self.hparams.lead_bias * priors.to(logits)
+        return logits, mask
+
+    @property
+    def _embeds(self) -> bool:
+        """Whether the encoder gives general sentence embeddings, which one that was trained to score does not."""
+        return (self.hparams.reads, self.hparams.encoder_mode) == ("alone", "frozen")
+
+    @property
+    def _compares_pairs(self) -> bool:
+        """Whether scoring costs the square of a list's length, so that a long one must be cut into windows."""
+        return bool(self.hparams.layers or self.hparams.times or self.hparams.agreement)
+
+    def _embed_query(self, query: str) -> NDArray[np.float32]:
+        if not isinstance(query, str) or not words(query):
+            raise SettingError(f"query cannot be {query!r}. Give a question or a topic, in words.")
+        if not self._embeds:
+            raise SettingError("This summarizer has no sentence embeddings for a query. Use summarizer-transcripts.")
+        if self._is_unreadable(query):
+            raise DataError(f"{self.encoder.name} cannot read the query's script. Use summarizer-multilingual.")
+        return F.normalize(self.encoder.alone([query], self._budget, self.device))[0].cpu().numpy()
 
     @property
     def _budget(self) -> int:
@@ -322,11 +400,11 @@ class CaptionSummarizer(VidparaModule):
                 sizes = list(map(len, self.encoder.tokenize([captions[i].sentence for i in order], self._budget)))
                 runs = overlapping_windows(sizes, self._budget)
             else:
-                runs = overlapping_windows([1] * len(order), WINDOW_CAPTIONS)
+                runs = overlapping_windows([1] * len(order), WINDOW_CAPTIONS if self._compares_pairs else MAX_CAPTIONS)
             windows += [_Window(owner, [order[i] for i in run], [captions[order[i]] for i in run]) for run in runs]
         return windows
 
-    def _caption_features(self, captions: Sequence[Caption]) -> Tensor:
+    def _caption_features(self, captions: Sequence[Caption], vectors: Tensor) -> Tensor:
         columns = [np.zeros((len(captions), 0), np.float32)]
         if self.hparams.times:
             dropout = self.hparams.time_dropout
@@ -334,6 +412,9 @@ class CaptionSummarizer(VidparaModule):
             columns.append(features.time_features(captions, not hidden))
         if self.hparams.agreement:
             columns.append(features.agreement_features(captions))
+        if self.hparams.salience:
+            texts = [caption.sentence for caption in captions]
+            columns.append(features.salience_features(texts, self.encoder.token_ranks(texts), vectors.cpu().numpy()))
         return torch.from_numpy(np.hstack(columns))
 
     def _labels_of(self, example: Example) -> list[float]:
@@ -341,6 +422,8 @@ class CaptionSummarizer(VidparaModule):
             captions = [words(caption.text) for caption in example.candidates]
             if self.hparams.labels == "hard":
                 labels = hard_labels(captions, words(example.references[0]), self.hparams.sentences)
+            elif self.hparams.labels == "precision":
+                labels = precision_labels(captions, list(map(words, example.references)))
             else:
                 labels = soft_labels(captions, [words(s) for text in example.references for s in split_sentences(text)])
             self._labels[example.id] = labels

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from vidpara.backbones import loading
@@ -104,6 +106,12 @@ class CaptionEncoder(nn.Module):
         encodings = (encoding.ids for encoding in self._tokenizer.encode_batch_fast(list(texts)))
         return [ids if len(ids) <= keep else [*ids[: keep - 1], ids[-1]] for ids in encodings]
 
+    def token_ranks(self, texts: Sequence[str]) -> list[NDArray[np.float64]]:
+        """Give each text's distinct tokens their places in the vocabulary, from just above 0 to 1."""
+        size = self._tokenizer.get_vocab_size(with_added_tokens=False)
+        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [(np.array(sorted(set(encoding.ids))) + 1) / size for encoding in encodings]
+
     def unreadable_share(self, text: str) -> float:
         """Return the share of a text's letters that are in scripts which the vocabulary barely covers."""
         if text.isascii():
@@ -165,6 +173,7 @@ class SentenceScorer(nn.Module):
     """Scores each caption in the context of the others.
 
     Args:
+        in_width: The width of the captions' vectors. With 0 they are not read, and only the extras count.
         width: With None, the layers are as wide as the encoder, as in the paper.
         extras: How many numbers come with each caption's vector, such as its times.
     """
@@ -180,7 +189,9 @@ class SentenceScorer(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(in_width, width)) if width else nn.Identity()
+        self.project: nn.Module | None = None
+        if in_width:
+            self.project = nn.Sequential(nn.Dropout(dropout), nn.Linear(in_width, width)) if width else nn.Identity()
         width = width or in_width
         # Saved weights fix this layer's name.
         self.from_clues = (
@@ -194,7 +205,7 @@ class SentenceScorer(nn.Module):
 
     def forward(self, vectors: Tensor, extras: Tensor, mask: Tensor) -> Tensor:
         """Map ``(batch, captions, in_width)`` and ``(batch, captions, extras)`` to ``(batch, captions)`` logits."""
-        x = self.project(vectors)
+        x = self.project(vectors) if self.project else vectors.new_zeros(())
         # The extras include each caption's relative position, which generalises to lists of any length.
         x = x + (self.from_clues(extras) if self.from_clues else sinusoids(x.shape[1], x))
         for layer in self.layers:
