@@ -1,70 +1,93 @@
-"""``vidpara summarize``: captions or transcripts to paragraphs, with a summarizer or a writer."""
+"""``vidpara summarize``: captions, transcripts or prose to paragraphs, with a summarizer or a writer."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import groupby, islice
 from pathlib import Path
 
+from vidpara import zoo
 from vidpara.cli import flags
-from vidpara.cli.columns import add_columns, add_encoding
 from vidpara.cli.output import Output
 from vidpara.errors import DataError
-from vidpara.progress import track
 from vidpara.readers.captions import read_entries
+from vidpara.readers.entries import VideoCaptions
 from vidpara.records import Caption, Paragraph
-from vidpara.text.fragments import join_fragments
+
+VIDEOS_AT_ONCE = 64
+
+Summarize = Callable[[list[list[Caption]]], list[Paragraph]]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("captions", metavar="CAPTIONS", help="JSON, subtitles, a table, or one caption a line")
+    parser.add_argument("captions", metavar="TEXT", help="subtitles, a transcript, prose, JSON, a table, or a folder")
     parser.add_argument(
         "--model",
-        default="summarizer-activitynet",
-        help="a summarizer or a writer: a zoo name, folder or hub id (%(default)s)",
+        help=f"a summarizer or a writer: a zoo name, folder or hub id ({zoo.TRANSCRIPT_SUMMARIZER} for speech and "
+        f"prose, {zoo.DEFAULTS['CaptionSummarizer']} for captions)",
     )
+    parser.add_argument("--query", metavar="QUESTION", help="choose the sentences that bear on this question or topic")
     flags.add_paragraph_output(parser)
     parser.add_argument("--max-words", type=flags.count, metavar="N", help="the most words in a paragraph")
     parser.add_argument("--blocking", choices=["content", "trigram", "none"], help="what counts as a repeat")
-    add_columns(parser)
-    add_encoding(parser)
+    flags.add_columns(parser)
+    flags.add_encoding(parser)
     flags.add_device(parser)
 
 
 def run(options: Namespace) -> int:
     source = Path(options.captions)
     entries = read_entries(source, options.columns, encoding=options.encoding)
-    output = Output(options, [source], len(entries), ids=entries)
-    summarize = _load_model(options)
-    with output.collecting() as add:
-        for video, entry in track(entries.items(), "Videos"):
-            try:
-                paragraph = summarize(join_fragments(entry.captions) if entry.spoken else entry.captions)
-            except DataError as error:
-                raise DataError(f"{source}, video {video}: {error}") from None
-            add(replace(paragraph, video_id=video, duration=entry.duration))
-    return 0
+    output = Output(options, [source], entries)
+    load = cache(lambda model: _load_model(model, options))
+
+    def results(videos: Sequence[str], summarize: Summarize) -> Iterator[Paragraph | DataError]:
+        try:
+            paragraphs = summarize([entries[video].as_sentences() for video in videos])
+        except DataError as error:
+            if len(videos) == 1:
+                yield DataError(f"{source}, video {videos[0]}: {error}")
+            else:  # Find the videos at fault, and do the others.
+                yield from (result for video in videos for result in results([video], summarize))
+        else:
+            for video, paragraph in zip(videos, paragraphs, strict=True):
+                yield replace(paragraph, video_id=video, duration=entries[video].duration)
+
+    def all_results() -> Iterator[Paragraph | DataError]:
+        for model, videos in groupby(entries, lambda video: options.model or _default_model(entries[video])):
+            while batch := list(islice(videos, VIDEOS_AT_ONCE)):
+                yield from results(batch, load(model))
+
+    return output.write_all(all_results())
 
 
-def _load_model(options: Namespace) -> Callable[[list[Caption]], Paragraph]:
-    """Load ``--model``, and return the function that makes one video's paragraph with it."""
+def _default_model(entry: VideoCaptions) -> str:
+    is_transcript = entry.spoken or all(caption.heard or caption.speaker for caption in entry.captions)
+    return zoo.TRANSCRIPT_SUMMARIZER if is_transcript else zoo.DEFAULTS["CaptionSummarizer"]
+
+
+def _load_model(name: str, options: Namespace) -> Summarize:
+    """Load a summarizer or a writer, and return the function that makes a batch of paragraphs with it."""
     from vidpara.models import CaptionSummarizer, ParagraphWriter
     from vidpara.runtime import Runtime
     from vidpara.storage.pretrained import is_checkpoint, locate
     from vidpara.storage.saved_format import read_config
 
-    device = Runtime.choose(options.device).device
-    selection = {
-        name: value for name in ("max_sentences", "max_words", "blocking") if (value := getattr(options, name))
-    }
-    if is_checkpoint(options.model) or read_config(locate(options.model))[0] != ParagraphWriter.__name__:
-        summarizer = CaptionSummarizer.from_pretrained(options.model).to(device)
-        return lambda captions: summarizer.summarize(captions, **selection)
-    writer = ParagraphWriter.from_pretrained(options.model).to(device)
+    runtime = Runtime.choose(options.device)
+    given = {key: getattr(options, key) for key in ("max_sentences", "max_words", "blocking", "query")}
+    selection = {key: value for key, value in given.items() if value is not None}
+    if is_checkpoint(name) or read_config(locate(name))[0] != ParagraphWriter.__name__:
+        summarizer = CaptionSummarizer.from_pretrained(name)
+        summarizer.place(runtime)
+        return lambda videos: summarizer.summarize(videos, **selection)
+    writer = ParagraphWriter.from_pretrained(name)
+    writer.place(runtime)
 
-    def write(captions: list[Caption]) -> Paragraph:
-        written = writer.write(captions)
+    def write(videos: list[list[Caption]]) -> list[Paragraph]:
+        written = writer.write(videos)
         if selection:
-            written = [written[c.index or 0] for c in writer.summarizer.summarize(written, **selection).captions]
-        return Paragraph(written, captions)
+            written = [paragraph.captions for paragraph in writer.summarizer.summarize(written, **selection)]
+        return list(map(Paragraph, written, videos))
 
     return write

@@ -44,7 +44,7 @@ REWRITES: dict[str, Callable[[Settings], Settings]] = {
     },
 }
 # By class: settings whose default or preset value has changed. An earlier release's run keeps its own value.
-RETUNED: dict[str, set[str]] = {"VLMParagraphCaptioner": {"base_precision"}}
+RETUNED: dict[str, set[str]] = {"ParagraphWriter": {"summarizer"}, "VLMParagraphCaptioner": {"base_precision"}}
 
 _SETTINGS_OF_0_1 = {
     "MemoryParagraphCaptioner": """features vocabulary max_clips max_words min_count width heads encoder_layers

@@ -9,6 +9,7 @@ from tests.toys import seq2seq, world
 from tests.toys.modules import CASES
 from vidpara import CandidateDataModule, Caption, ParagraphWriter, VidparaError
 from vidpara.errors import VidparaWarning
+from vidpara.runtime import Runtime
 
 DOOR, DOG, SOUP, BALL = world.SENTENCES
 
@@ -70,6 +71,57 @@ def test_a_large_copy_bonus_allows_only_the_words_of_the_input(toy, data):
     drafts = model.generate(model.tokenize(["dog hill", "hot soup"]), 8, samples=8, copy_bonus=100)
     used = [{word for draft in some for word in draft.text.split()} for some in drafts]
     assert used == [{"dog", "hill"}, {"hot", "soup"}]
+
+
+def test_a_batch_equals_a_loop(writer, data, monkeypatch):
+    monkeypatch.setattr("vidpara.models.writer.module.TOKENS_AT_ONCE", 200)
+    videos = [[], [DOG, SOUP], *(list(example.candidates) for example in data.splits["test"])]
+    assert writer.write(videos) == list(map(writer.write, videos))
+    with pytest.raises(VidparaError, match="speech belongs to one video"):
+        writer.write(videos, [DOG])
+
+
+def test_no_text_ends_before_its_share_of_its_own_source(writer):
+    sources = writer.seq2seq.tokenize([f"{DOG} {SOUP}", f"{DOG} {SOUP} {' '.join(world.NOISE * 2)}"])
+    plain, longer = (writer.seq2seq.eval().generate(sources, 24, min_length_ratio=ratio) for ratio in (0, 0.6))
+    assert longer[0] == plain[0]
+    assert len(plain[1][0].text) < len(longer[1][0].text)
+
+
+def test_an_export_writes_the_same_without_vidpara(toy, data, tmp_path):
+    from peft import PeftModel
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    model = build(toy, data, rank=4, samples=0, beams=2, instruction="The cook:").eval()
+    for name, weight in model.named_parameters():
+        weight.data += 0.3 * torch.randn_like(weight) * ("lora_B" in name)
+    model.export(tmp_path / "adapter")
+    model.export(tmp_path / "whole", merge=True)
+    prompt = model.seq2seq.tokenize([f"The cook: {DOG} {SOUP}"])
+    expected = model.seq2seq.generate(prompt, 20, beams=2, block_ngrams=6)[0][0].text
+
+    tokenizer, base = (
+        AutoTokenizer.from_pretrained(tmp_path / "whole"),
+        AutoModelForSeq2SeqLM.from_pretrained(toy / "t5"),
+    )
+    whole = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "whole")
+
+    def written(network):
+        inputs = tokenizer(f"The cook: {DOG} {SOUP}", return_tensors="pt", return_token_type_ids=False)
+        tokens = network.generate(**inputs, generation_config=whole.generation_config)
+        return tokenizer.decode(tokens[0], skip_special_tokens=True)
+
+    assert written(base) != expected
+    assert written(whole) == written(PeftModel.from_pretrained(base, tmp_path / "adapter")) == expected
+    assert '`"The cook:"`' in (tmp_path / "adapter/README.md").read_text()
+
+
+def test_bfloat16_reaches_no_weight_that_is_saved(toy, data):
+    model = build(toy, data, rank=2)
+    before = model.fingerprint()
+    model.place(Runtime.choose("cpu", "bfloat16"))
+    assert (model.seq2seq.network.dtype, model.fingerprint()) == (torch.bfloat16, before)
+    assert model.seq2seq.generate(model.seq2seq.tokenize([DOG]), 4)
 
 
 def test_the_loss_is_that_of_transformers(toy, data):

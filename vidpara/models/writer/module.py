@@ -1,33 +1,58 @@
 """An abstractive summarizer: it rewrites captions or a transcript as a paragraph."""
 
+import copy
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from vidpara import zoo
-from vidpara.backbones.adapter import adapter_weights, add_adapter
+from vidpara.backbones.adapter import adapter_weights, add_adapter, export_adapter
 from vidpara.data import Batch, Example, ParagraphDataModule
-from vidpara.errors import DataError, SettingError, first_few, require_positive, warn
+from vidpara.errors import DataError, SettingError, first_few, known_options, require_positive, warn
 from vidpara.models.base import VidparaModule, inference
 from vidpara.models.optimization import warmup_then
 from vidpara.models.vpcsum.summarizer.module import CaptionSummarizer
+from vidpara.models.vpcsum.summarizer.network import batches_by_length
 from vidpara.models.writer.matching import consensus, divide_span, with_source_times
 from vidpara.models.writer.seq2seq import Draft, Seq2Seq
+from vidpara.paths import PathLike
 from vidpara.records import Caption, Paragraph
+from vidpara.runtime import Runtime
 from vidpara.selection.selection import time_order
 from vidpara.storage import hub
 from vidpara.storage.saved_format import CONFIG
-from vidpara.text.inputs import Captions, as_sentences
+from vidpara.text.inputs import Document, as_sentences, is_batch
 from vidpara.text.tokens import split_sentences, words
 
 SUMMARIZER_FOLDER = "summarizer"
 LONGEST_SENTENCE = 128  # In tokens. A longer one is split, so that the summarizer can keep a part of it.
 MARKER_TOKENS = 2  # The start and end markers.
+TOKENS_AT_ONCE = 32_768  # Input tokens in one batch, with padding, and counted again for each beam or sample.
+CARD = """\
+---
+library_name: {library}
+tags: [summarization, vidpara]
+---
+
+# A paragraph writer, fine-tuned with vidpara
+
+Give it the instruction and then the sentences, in time order, with a space between each.
+
+| | |
+|---|---|
+| Instruction | `{instruction}` |
+| Input | {case}, and at most {max_input_tokens} tokens. vidpara thins a longer one with a summarizer |
+| Decoding | `generation_config.json` has the beams and the limits. vidpara also adds {copy_bonus:g} to the log \
+probability of each token of the input (`sequence_bias`), and asks for {min_length_ratio:g} output tokens or more for \
+each input token (`min_new_tokens`) |
+"""
 
 
 class _Sentence(NamedTuple):
@@ -51,6 +76,8 @@ class ParagraphWriter(VidparaModule):
             a hub id, or a folder, which is copied into the saved writer. It is not trained.
         max_input_tokens: The most tokens that the model reads.
         max_output_tokens: The most tokens that it writes.
+        min_length_ratio: The paragraph does not end before it has this many tokens for each one that the model read.
+            Without it, the likeliest paragraph is shorter than the references, and leaves things out.
         lowercase: Lower-case the input. `for_data` turns this on if the training input is in lower case.
         beams: The width of the beam search, if `samples` is zero.
         samples: Sample this many paragraphs, and keep the one that agrees best with the others.
@@ -62,7 +89,7 @@ class ParagraphWriter(VidparaModule):
         learning_rate: The peak learning rate, after a warm-up. It then falls linearly to zero.
         gradient_checkpointing: Recompute activations in the backward pass of an adapter, to save memory.
 
-    Example:
+    Examples:
         >>> writer = ParagraphWriter.from_pretrained("writer-youcook2")  # doctest: +SKIP
         >>> writer.write(["so now i'm just going to chop up an onion.", "then it goes in the pan."])  # doctest: +SKIP
     """
@@ -80,9 +107,10 @@ class ParagraphWriter(VidparaModule):
         model: str = "google/flan-t5-small",
         rank: int = 16,
         instruction: str = "Summarize what happens, step by step:",
-        summarizer: str = "summarizer-activitynet",
+        summarizer: str = zoo.TRANSCRIPT_SUMMARIZER,
         max_input_tokens: int = 768,
         max_output_tokens: int = 256,
+        min_length_ratio: float = 0.0,
         lowercase: bool = False,
         beams: int = 4,
         samples: int = 0,
@@ -98,6 +126,7 @@ class ParagraphWriter(VidparaModule):
         self.save_hyperparameters(logger=False)
         require_positive(max_output_tokens=max_output_tokens, beams=beams, temperature=temperature)
         require_positive(samples=samples or None, block_ngrams=block_ngrams or None)
+        require_positive(min_length_ratio=min_length_ratio or None)
         self.hparams.update(model=hub.portable_name(str(model)), summarizer=_portable(str(summarizer)))
         self.seq2seq = Seq2Seq(self.hparams.model, dropout)
         if rank:
@@ -107,6 +136,8 @@ class ParagraphWriter(VidparaModule):
         self._budget = min(max_input_tokens, positions) - len(self._instruction) - MARKER_TOKENS
         if self._budget < 1:
             raise SettingError(f"max_input_tokens={max_input_tokens} leaves no room after the instruction. Raise it.")
+        in_zoo = self.hparams.summarizer in zoo.list_pretrained()
+        self._summarizer_folder = None if in_zoo else hub.local_folder(self.hparams.summarizer)
         self._summarizers: list[CaptionSummarizer] = []  # In a list, it is no sub-module, and so in no checkpoint.
         self._training_inputs: dict[str, list[int]] = {}
 
@@ -137,27 +168,69 @@ class ParagraphWriter(VidparaModule):
     def summarizer(self) -> CaptionSummarizer:
         """The summarizer that shortens long input. It is loaded on first use."""
         if not self._summarizers:
-            self._summarizers.append(CaptionSummarizer.from_pretrained(self.hparams.summarizer))
+            self._summarizers.append(
+                CaptionSummarizer.from_pretrained(self._summarizer_folder or self.hparams.summarizer)
+            )
         return self._summarizers[0].to(self.device)
 
-    def write(self, captions: Captions, speech: Captions = ()) -> list[Caption]:
-        """Write a paragraph about one video.
+    def place(self, runtime: Runtime) -> None:
+        """Move to the device of `runtime`, in eval mode. If it uses bfloat16, so do the frozen weights from now on."""
+        self.to(runtime.device).eval()
+        if runtime.dtype == torch.bfloat16:  # T5 overflows in float16.
+            trained = self.saved_weights()
+            for name, weight in self.named_parameters():
+                weight.data = weight.data if name in trained else weight.data.bfloat16()
 
-        If the input is longer than ``max_input_tokens``, the model reads the sentences that `summarizer` scores
+    @overload
+    def write(self, captions: Document, speech: Document = ()) -> list[Caption]: ...
+    @overload
+    def write(self, captions: list[list[Any]]) -> list[list[Caption]]: ...
+    @known_options
+    def write(self, captions: Any, speech: Document = ()) -> list[Caption] | list[list[Caption]]:
+        """Write a paragraph about one video, or one for each list in a list of lists, which is much faster than a loop.
+
+        If an input is longer than ``max_input_tokens``, the model reads the sentences that `summarizer` scores
         highest, and a warning says so.
 
         Args:
-            captions: Strings, `Caption` objects, or dicts with ``text``, ``start`` and ``end``.
-            speech: The transcript's sentences, in the same forms. They are merged with the captions in time order.
+            captions: What `CaptionSummarizer.summarize` takes: strings, `Caption` objects or dicts, a string,
+                or a speech recognizer's result.
+            speech: One video's transcript, in the same forms. It is merged with the captions in time order.
 
         Returns:
-            The new sentences. Each takes its times and ``heard`` from the input sentence that it matches best.
+            The new sentences, or a list of them for each video. Each sentence takes its times and ``heard`` from
+            the input sentence that it matches best.
 
         Raises:
             DataError: If the input is in a script that the model cannot read.
         """
         heard = [replace(caption, heard=True) for caption in as_sentences(speech)]
-        return self._write([as_sentences(captions) + heard])[0]
+        if not is_batch(captions):
+            return self._write([as_sentences(captions) + heard])[0]
+        if heard:
+            raise SettingError("speech belongs to one video. In a batch, put it among each video's captions.")
+        return self._write(list(map(as_sentences, captions)))
+
+    @known_options
+    def export(self, folder: PathLike, *, merge: bool = False) -> None:
+        """Write the model and its tokenizer for use without vidpara. The folder's ``README.md`` gives the prompt.
+
+        Args:
+            folder: Where to write. An earlier export there is replaced, and no other file.
+            merge: Write a whole transformers model, in place of a peft adapter.
+        """
+        hparams, network = self.hparams, copy.copy(self.seq2seq.network)
+        network.generation_config = copy.deepcopy(network.generation_config)
+        network.generation_config.update(
+            max_new_tokens=hparams.max_output_tokens, num_beams=hparams.beams, no_repeat_ngram_size=hparams.block_ngrams
+        )
+        facts = {
+            "library": "peft" if hparams.rank and not merge else "transformers",
+            "instruction": json.dumps(hparams.instruction, ensure_ascii=False).replace("|", r"\|"),
+            "case": "In lower case" if hparams.lowercase else "As written",
+        }
+        card = CARD.format_map(dict(hparams) | facts)
+        export_adapter(network, folder, hparams.model, merge=merge, processor=self.seq2seq.tokenizer, card=card)
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         """Return the cross-entropy of the first references of `batch`, whose position in the epoch is `batch_idx`."""
@@ -194,14 +267,17 @@ class ParagraphWriter(VidparaModule):
     @inference
     def _write(self, videos: Sequence[Sequence[Caption]]) -> list[list[Caption]]:
         inputs = [self._read(captions) for captions in videos]
-        prompts = [self._prompt(sentences) for sentences in inputs if sentences]
-        names = "beams", "samples", "temperature", "block_ngrams", "copy_bonus"
+        prompts = {number: self._prompt(sentences) for number, sentences in enumerate(inputs) if sentences}
+        names = "min_length_ratio", "beams", "samples", "temperature", "block_ngrams", "copy_bonus"
         options = {name: self.hparams[name] for name in names}
-        drafts = iter(self.seq2seq.generate(prompts, self.hparams.max_output_tokens, **options) if prompts else [])
-        return [
-            with_source_times(self._finish(next(drafts)), [s.caption for s in sentences]) if sentences else []
-            for sentences in inputs
-        ]
+        written: list[list[Caption]] = [[] for _ in videos]
+        numbers, budget = list(prompts), TOKENS_AT_ONCE // (self.hparams.samples or self.hparams.beams)
+        for batch in batches_by_length(list(map(len, prompts.values())), budget):
+            some = [numbers[position] for position in batch]
+            drafts = self.seq2seq.generate([prompts[n] for n in some], self.hparams.max_output_tokens, **options)
+            for number, own in zip(some, drafts, strict=True):
+                written[number] = with_source_times(self._finish(own), [s.caption for s in inputs[number]])
+        return written
 
     def _finish(self, drafts: Sequence[Draft]) -> list[str]:
         """Pick a draft, and return its complete sentences, capitalized and without exact repeats."""
@@ -251,13 +327,13 @@ class ParagraphWriter(VidparaModule):
 
     def _identifying_settings(self) -> dict[str, Any]:
         """Identify a summarizer in a folder by its contents, since each save has its own copy."""
-        if not Path(self.hparams.summarizer).is_absolute():
+        if self._summarizer_folder is None:
             return super()._identifying_settings()
         return super()._identifying_settings() | {"summarizer": self.summarizer.fingerprint()}
 
     def _save(self, folder: Path) -> dict[str, Any]:
-        if Path(self.hparams.summarizer).is_absolute():
-            shutil.copytree(self.hparams.summarizer, folder / SUMMARIZER_FOLDER)
+        if self._summarizer_folder:
+            shutil.copytree(self._summarizer_folder, folder / SUMMARIZER_FOLDER)
             return super()._save(folder) | {"summarizer": SUMMARIZER_FOLDER}
         return super()._save(folder)
 
@@ -277,6 +353,6 @@ def _split(text: str) -> list[str]:
 
 
 def _portable(summarizer: str) -> str:
-    """Make a folder's path absolute. A zoo name stays as it is, unless a saved model in this folder has that name."""
+    """Name a folder by its contents. A zoo name stays as it is, unless a saved model in this folder has that name."""
     in_zoo = summarizer in zoo.list_pretrained() and not Path(summarizer, CONFIG).is_file()
     return summarizer if in_zoo else hub.portable_name(summarizer)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -64,24 +64,24 @@ class Seq2Seq(nn.Module):
         sources: Sequence[list[int]],
         max_tokens: int,
         *,
+        min_length_ratio: float = 0.0,
         beams: int = 1,
         samples: int = 0,
         temperature: float = 1.0,
         block_ngrams: int = 0,
         copy_bonus: float = 0.0,
-        **options: Any,
     ) -> list[list[Draft]]:
         """Generate from each source. The result depends neither on the batch nor on the random state.
 
         Args:
             sources: Token ids from `tokenize`.
             max_tokens: The longest output.
+            min_length_ratio: The fewest tokens of output for each token of its source.
             beams: The width of the beam search, if `samples` is zero.
             samples: How many texts to sample for each source.
             temperature: The sampling temperature.
             block_ngrams: No run of this many tokens may appear twice. Zero allows any.
             copy_bonus: Added to the log probability of the tokens that occur in the source.
-            **options: Further fields of transformers' ``GenerationConfig``.
 
         Returns:
             For each source, its samples, or else the result of the beam search alone.
@@ -93,6 +93,8 @@ class Seq2Seq(nn.Module):
         copies = max(samples, 1)
         states = self.network.get_encoder()(tokens, mask).last_hidden_state
         processors = [_copy_bonus(tokens, copy_bonus)] if copy_bonus else []
+        if min_length_ratio:
+            processors.append(_no_end_before(min_length_ratio * mask.sum(1), self.tokenizer.eos_token_id))
         processors += [_sampler(samples, temperature)] if samples else []
         config = GenerationConfig(
             max_new_tokens=max_tokens,
@@ -100,7 +102,6 @@ class Seq2Seq(nn.Module):
             no_repeat_ngram_size=block_ngrams,
             do_sample=False,
             min_length=0,
-            **options,
         )
         rows = self.network.generate(
             encoder_outputs=BaseModelOutput(states.repeat_interleave(copies, 0)),
@@ -124,6 +125,15 @@ def _copy_bonus(sources: Tensor, bonus: float) -> Callable[[Tensor, Tensor], Ten
     def process(_: Tensor, scores: Tensor) -> Tensor:
         absent = scores.new_ones(len(sources), scores.shape[1]).scatter(1, sources, 0)
         return scores - bonus * absent.repeat_interleave(len(scores) // len(sources), 0)
+
+    return process
+
+
+def _no_end_before(lengths: Tensor, end: int) -> Callable[[Tensor, Tensor], Tensor]:
+    def process(written: Tensor, scores: Tensor) -> Tensor:
+        scores = scores.clone()
+        scores[(written.shape[1] <= lengths).repeat_interleave(len(scores) // len(lengths)), end] = -torch.inf
+        return scores
 
     return process
 
