@@ -50,6 +50,7 @@ class Job:
         self.folder = folder
         self._failures: list[VidparaError] = []
         self._failure_list: str | None = None  # Only a job that can be resumed keeps one.
+        self._failure_path: Path | None = None
         self._done = self._written = 0
 
     def pending(self, inputs: Mapping[str, Path], shard: tuple[int, int], settings: Settings) -> dict[str, Path]:
@@ -103,8 +104,7 @@ class Output(Job):
         ids: The videos of the whole job, over all its shards. In a folder, these name the files.
     """
 
-    def __init__(self, options: Namespace, sources: list[Path], videos: Any, ids: Collection[str] = ()) -> None:
-        ids = ids or videos
+    def __init__(self, options: Namespace, sources: list[Path], ids: Collection[str]) -> None:
         given = options.output
         self.path, self.ids = Path(given) if given else None, list(ids)
         is_folder = self.path is not None and (
@@ -134,10 +134,10 @@ class Output(Job):
             results: For each video, its paragraph or the error that says why there is none.
             total: How many there are, if not one for each of the job's videos.
         """
-        with self.collecting() as write:
+        with self._collecting() as write:
             return self.run(results, write, len(self.ids) if total is None else total)
 
-    def collecting(self) -> AbstractContextManager[Callable[[Paragraph], None]]:
+    def _collecting(self) -> AbstractContextManager[Callable[[Paragraph], None]]:
         if self.folder:
             return self._into_folder(self.folder)
         if self.path is None or (self.path.exists() and not self.path.is_file()):  # A pipe cannot be read back.
