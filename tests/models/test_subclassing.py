@@ -1,6 +1,7 @@
 """A researcher's subclass of any module is built, adapted, saved and loaded as its parent is."""
 
 from functools import partial
+from inspect import signature
 
 import lightning as L
 import pytest
@@ -57,6 +58,16 @@ def test_every_module_can_be_subclassed(name, toy, tmp_path, monkeypatch):
     for build in (Mine, partial(Mine.for_data, data), partial(Mine.from_pretrained, run.model)):
         with pytest.raises(VidparaError, match=r"no option smoth.*dropout.*smooth"):
             build(smoth=1)
+
+
+@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH_CLASS if name != "third party"])
+def test_a_public_method_lists_its_options(name, toy):
+    model = CASES[name].build(toy, CASES[name].data(toy))
+    names = "adapt caption embed export generate propose push_to_hub save_pretrained score select summarize write"
+    for method in (getattr(model, name) for name in names.split() if hasattr(model, name)):
+        positional = [p for p in signature(method).parameters.values() if p.kind < p.VAR_POSITIONAL]
+        with pytest.raises(VidparaError, match=r"no option smoth\. (It has|The options are): "):
+            method(*[None for p in positional if p.default is p.empty], smoth=1)
 
 
 @pytest.mark.parametrize("saves_again", [False, True])
