@@ -78,7 +78,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / path).exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("package", ["", ".pipeline", ".stages", ".models", ".data", ".metrics", ".export"])
