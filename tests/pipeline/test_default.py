@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
-from tests.toys import backbones, films
-from vidpara import Pipeline, VidparaError, VidparaWarning
-from vidpara.backbones.vlm import Answer, ChatBackend, SmolVLMBackend
-from vidpara.stages import ActionCaptioner, ChatWriter, VLMCaptioner
-
-ACTIONS = {"red": " opening a door.", "green": " opening a box.", "blue": " washing a cup."}
+from tests.toys import backbones, films, sight
+from vidpara import Pipeline, VidparaError, VidparaWarning, export
+from vidpara.backbones.vlm import Answer, ChatBackend
+from vidpara.stages import ChatWriter, VLMCaptioner
 
 
 @pytest.fixture(scope="module")
@@ -17,35 +16,56 @@ def film(tmp_path_factory):
 
 
 @pytest.fixture
-def scripted(tmp_path, monkeypatch):
-    """A captioner whose model sees a woman in every frame, and names her action by the frame's colour."""
+def scripted(monkeypatch):
+    return sight.script(monkeypatch)
 
-    def sentences(self, frames, views, prompt, opening="", **limits):
-        return [(Answer(ACTIONS[frames[v[0]]] if opening else " A woman in a hall.", True), 0.9) for v in views]
 
-    monkeypatch.setattr(
-        SmolVLMBackend, "encode", lambda _, images, size: {k: films.colour_of(images[k]) for k in images}
+def test_the_paragraph_tells_what_the_frames_support(scripted, film):
+    paragraph = Pipeline.from_pretrained()(film)
+    assert (
+        paragraph.text
+        == "A person is washing dishes. Then the person is playing the guitar. Next, the person is skiing."
     )
-    monkeypatch.setattr(SmolVLMBackend, "sentences", sentences)
-    return ActionCaptioner(str(backbones.smolvlm(tmp_path / "vlm")), resolution=None)
-
-
-def test_the_paragraph_follows_the_action_although_captions_open_alike(scripted, film):
-    paragraph = Pipeline.from_pretrained(captioner=scripted)(film)
-    assert paragraph.text == "A woman is opening a door. Then she is opening a box. Next, she is washing a cup."
     assert [(caption.start, caption.end) for caption in paragraph.captions] == [(0, 2), (2, 4), (4, 6)]
-    assert all(caption.visual_score == pytest.approx(0.9 * 0.5) for caption in paragraph.candidates)
+    assert all(0.5 < caption.confidence <= 1 for caption in paragraph.captions)
+    assert paragraph.sections == []
+
+
+def test_without_the_check_the_first_guess_stands_and_siglip_is_not_used(scripted, film):
+    paragraph = Pipeline.from_pretrained(check=False)(film)
+    assert [(caption.text, caption.confidence) for caption in paragraph.captions] == [(sight.GUESS, None)]
+    assert scripted.embedded == 0
 
 
 def test_a_part_keeps_the_times_of_the_whole(scripted, film):
-    paragraph = Pipeline.from_pretrained(captioner=scripted)(film, start=2, end=4)
-    assert [(c.text, c.start, c.end) for c in paragraph.captions] == [("A woman is opening a box.", 2, 4)]
+    paragraph = Pipeline.from_pretrained()(film, start=2, end=4)
+    assert [(c.text, c.start, c.end) for c in paragraph.captions] == [("A person is playing the guitar.", 2, 4)]
 
 
-def test_detail_sets_the_length(scripted, film):
-    pipelines = (Pipeline.from_pretrained(captioner=scripted, detail=detail) for detail in ("brief", "normal", "full"))
-    brief, normal, full = (len(pipeline(film).text) for pipeline in pipelines)
-    assert brief < normal < full
+def test_brief_is_two_sentences(scripted, film):
+    assert len(Pipeline.from_pretrained(detail="brief")(film).captions) == 2
+
+
+def test_a_long_video_has_a_section_and_a_chapter_for_each_subject(scripted, tmp_path):
+    images = [films.picture(colour, 0) for colour in ["red"] * 5 + ["green"] * 3 + ["blue"] * 6]
+    paragraph = Pipeline.from_pretrained()(films.write_stills(tmp_path / "a.mp4", images, 10))
+    assert export.render(paragraph, "chapters") == "0:00 Washing dishes\n0:50 Playing the guitar\n1:20 Skiing\n"
+    assert [part.text for _, part in paragraph.by_section()][1] == "A person is playing the guitar."
+
+
+def test_any_vlm_is_checked(scripted, film, tmp_path, monkeypatch):
+    answers = [
+        "A person is washing dishes.",
+        "Two dogs are chasing a red kite across a muddy beach.",
+        "A person is skiing.",
+    ]
+    monkeypatch.setattr(ChatBackend, "describe", lambda *_: [Answer(text, True) for text in answers])
+    vlm = str(backbones.llava(tmp_path))
+    true, false, also_true = Pipeline.from_pretrained(vlm=vlm)(film).candidates
+    assert false.confidence < 0.1 < 0.5 < min(true.confidence, also_true.confidence)
+    assert false.text == ""
+    unchecked = Pipeline.from_pretrained(vlm=vlm, check=False)(film).candidates
+    assert [(caption.text, caption.confidence) for caption in unchecked] == [(text, None) for text in answers]
 
 
 def test_a_prompt_and_a_language_reach_another_model(film, tmp_path, monkeypatch):
@@ -63,13 +83,13 @@ def test_a_prompt_and_a_language_reach_another_model(film, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("steering", [{"vlm": "some/model"}, {"vlm": "big", "server": "http://127.0.0.1:1/v1"}])
-def test_another_model_gets_none_of_the_small_ones_mending(steering):
+def test_another_model_gets_one_open_question(steering):
     captioner = Pipeline.from_pretrained(**steering).captioner
     assert captioner == VLMCaptioner(steering["vlm"], server=steering.get("server"), key_frames="middle")
 
 
 def test_the_small_model_refuses_other_languages_unless_a_writer_translates():
-    with pytest.raises(VidparaError, match=r"only English.*--writer"):
+    with pytest.raises(VidparaError, match=r"only English.*writer="):
         Pipeline.from_pretrained(language="French")
     pipeline = Pipeline.from_pretrained(language="French", writer=ChatWriter("some/model"))
     assert (pipeline.captioner.language, pipeline.writer.language) == (None, "French")
@@ -88,3 +108,15 @@ def test_the_real_model_reads_slides_in_order_and_invents_nobody(tmp_path):
     for title, caption in zip(titles, paragraph.captions, strict=True):
         assert title.split()[0].lower() in caption.text.lower()
     assert not {"person", "man", "woman"}.intersection(paragraph.text.split())
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_at_full_detail_the_real_model_reads_a_slides_text(tmp_path):
+    slide, lines = (
+        Image.fromarray(films.slide("Quarterly results")),
+        ["Revenue grew in Europe", "Hiring resumes in May"],
+    )
+    ImageDraw.Draw(slide).multiline_text((60, 130), "\n".join(f"- {line}" for line in lines), "black", font_size=26)
+    paragraph = Pipeline.from_pretrained(detail="full")(films.write_stills(tmp_path / "a.mp4", [np.asarray(slide)], 4))
+    assert all(line in paragraph.text for line in lines)

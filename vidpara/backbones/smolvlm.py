@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from vidpara.backbones.chat import Answer
 from vidpara.errors import SettingError
 from vidpara.records import Image
 from vidpara.runtime import pad_rows
-from vidpara.text.tokens import split_sentences
 
 MODEL_TYPES = {"smolvlm", "idefics3"}
 _IMAGE = "<image>"
@@ -81,22 +81,12 @@ class Question(NamedTuple):
         opening: The first words of the answer, which are written for the model.
         rank: The word after the opening is the model's first choice (0), its second (1), and so on. This gives
             different answers as sampling would, but likelier ones, and the same ones in every run.
-        forced: Words that follow the opening, and count as the model's own in the answer and its likelihood.
     """
 
     frame: int
     prompt: str
     opening: str = ""
     rank: int = 0
-    forced: str = ""
-
-
-class Sentence(NamedTuple):
-    """What the model wrote after an opening, whether it reached a full stop, and each token's log-probability."""
-
-    text: str
-    finished: bool
-    log_probs: list[float]
 
 
 class SmolVLMDecoder:
@@ -113,67 +103,61 @@ class SmolVLMDecoder:
     @torch.inference_mode()
     def look(self, images: Sequence[Image]) -> Any:
         """Read each frame, and return the keys and values of the chat up to its end. All questions share those."""
+        from transformers import DynamicCache
+
         size = 1 if self.model.device.type == "cpu" else len(images)  # A CPU gains nothing from batches.
         frames = torch.cat([self.inputs.encode(images[start : start + size]) for start in range(0, len(images), size)])
         prefix = torch.tensor(self._split_chat("", "")[0], device=self.model.device).expand(len(images), -1)
-        return self.model.model.text_model(
-            inputs_embeds=self.inputs.embed(prefix, frames), use_cache=True
-        ).past_key_values
+        # The cache goes by position, since its keyword differs between releases of transformers.
+        self.model.model.text_model(None, None, None, cache := DynamicCache(), self.inputs.embed(prefix, frames))
+        return cache
 
     @torch.inference_mode()
-    def ask(self, seen: Any, questions: Sequence[Question], max_tokens: int) -> list[Sentence]:
-        """Answer questions about the frames that `look` has `seen`, greedily and up to the first full stop."""
+    def ask(
+        self, seen: Any, questions: Sequence[Question], max_tokens: int, end: Callable[[str], int | None]
+    ) -> list[Answer]:
+        """Answer questions about the frames that `look` has `seen`, greedily.
+
+        An answer is finished as soon as `end` finds a position in its text at which to cut it.
+        """
         if not questions:
             return []
         device, cache = self.model.device, copy.deepcopy(seen)
-        cache.batch_select_indices(torch.tensor([question.frame for question in questions], device=device))
-        asked = [self._split_chat(question.prompt, question.opening)[1] for question in questions]
-        forced = [self.inputs.token_ids(question.forced) for question in questions]
+        distinct = list(dict.fromkeys(question[:3] for question in questions))  # Each is read once.
+        cache.batch_select_indices(torch.tensor([frame for frame, _, _ in distinct], device=device))
+        asked = [self._split_chat(prompt, opening)[1] for _, prompt, opening in distinct]
         # The padding goes between the frame and the question, so that every row ends with a real token.
         ids, real = (x.flip(1).to(device) for x in pad_rows([torch.tensor(row[::-1]) for row in asked]))
         mask = F.pad(real, (cache.get_seq_length(), 0), value=True)
         tokens: list[list[int]] = [[] for _ in questions]
-        log_probs: list[list[float]] = [[] for _ in questions]
-        lengths: dict[int, int] = {}
-        active = list(range(len(questions)))
+        special = set(self.tokenizer.all_special_ids)
+        answers = [Answer("", False) for _ in questions]
+        rows = {number: distinct.index(question[:3]) for number, question in enumerate(questions)}  # In the batch.
         for step in range(max_tokens):
             positions = (mask.cumsum(1) - 1)[:, -ids.shape[1] :]
-            hidden = self.model.model.text_model(ids, mask, positions, cache, use_cache=True).last_hidden_state
-            scores = self.model.lm_head(hidden[:, -1]).float().log_softmax(-1)
-            ranks = [0 if step else questions[row].rank for row in active]
-            best = scores.topk(max(ranks) + 1).indices.tolist()
-            for row, choices, rank in zip(active, best, ranks, strict=True):
-                tokens[row].append(forced[row][step] if step < len(forced[row]) else choices[rank])
-                if (length := self._sentence_length(tokens[row])) is not None:
-                    lengths[row] = length
-            ids = torch.tensor([tokens[row][-1:] for row in active], device=device)
-            for row, score in zip(active, scores.gather(1, ids)[:, 0].tolist(), strict=True):
-                log_probs[row].append(score)
-            going = [position for position, row in enumerate(active) if row not in lengths]
-            if not going:
+            hidden = self.model.model.text_model(ids, mask, positions, cache).last_hidden_state
+            ranks = 1 if step else 1 + max(question.rank for question in questions)
+            best = self.model.lm_head(hidden[:, -1]).float().topk(ranks).indices.tolist()
+            for number, row in list(rows.items()):
+                tokens[number].append(best[row][0 if step else questions[number].rank])
+                text = self.tokenizer.decode(tokens[number], skip_special_tokens=True)
+                cut = end(text)
+                answers[number] = Answer(text[:cut], cut is not None or tokens[number][-1] in special)
+                if answers[number].finished:
+                    del rows[number]
+            if not rows:
                 break
-            if len(going) < len(active):
+            if (going := list(rows.values())) != list(range(len(ids))):
                 cache.batch_select_indices(torch.tensor(going, device=device))
-            active, ids, mask = [active[i] for i in going], ids[going], F.pad(mask[going], (0, 1), value=True)
-        decode = self.tokenizer.decode
-        return [
-            Sentence(decode(tokens[row][:end], skip_special_tokens=True), end is not None, log_probs[row][:end])
-            for row in range(len(questions))
-            for end in [lengths.get(row)]
-        ]
+            ids = torch.tensor([tokens[number][-1:] for number in rows], device=device)
+            rows, mask = {number: row for row, number in enumerate(rows)}, F.pad(mask[going], (0, 1), value=True)
+        return answers
 
     def _split_chat(self, prompt: str, opening: str) -> tuple[list[int], list[int]]:
         """Tokenize a chat about one frame, and cut it after the frame's last visual token."""
         ids = self.inputs.token_ids(self._chat(1, prompt) + opening)
         end = len(ids) - ids[::-1].index(self.model.config.image_token_id)
         return ids[:end], ids[end:]
-
-    def _sentence_length(self, tokens: list[int]) -> int | None:
-        """Count the tokens of the first sentence, if the last token shows that it has ended."""
-        if tokens[-1] in self.tokenizer.all_special_ids:
-            return len(tokens)
-        text = self.tokenizer.decode(tokens)
-        return len(tokens) - 1 if "\n" in text.lstrip() or len(split_sentences(text)) > 1 else None
 
 
 def resize_grid(patches: Tensor, side: int, mode: str) -> Tensor:

@@ -5,8 +5,9 @@ from .baselines import LSA as LSA
 from .baselines import LexRank as LexRank
 from .baselines import TrueSegments as TrueSegments
 from .chat_writer import ChatWriter as ChatWriter
+from .frame_captioner import VLMCaptioner as VLMCaptioner
 from .narrator import Narrator as Narrator
 from .scenes import SceneProposer as SceneProposer
 from .scenes import WindowProposer as WindowProposer
+from .sectioner import FeatureSectioner as FeatureSectioner
 from .transcriber import SpeechTranscriber as SpeechTranscriber
-from .vlm_captioner import VLMCaptioner as VLMCaptioner

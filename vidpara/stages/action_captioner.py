@@ -1,35 +1,72 @@
-"""Captioning with a small vision-language model, by two narrow questions in place of one open one."""
+"""Captioning with a small vision-language model: it writes several candidates, and the video chooses."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Literal, NamedTuple
 
-from vidpara.backbones.vlm import SmolVLMBackend, View
-from vidpara.errors import SettingError
+from vidpara.backbones.smolvlm import Question, SmolVLMDecoder, SmolVLMInputs
+from vidpara.backbones.vlm import SmolVLMBackend, frames_prompt
+from vidpara.errors import SettingError, warn
+from vidpara.progress import track
 from vidpara.records import Caption, Image, Segment
-from vidpara.stages.observations import Observation, to_captions, without_doubtful
-from vidpara.stages.vlm_captioner import VLMCaptioner
-from vidpara.text.cleanup import first_sentence
+from vidpara.spans import spread
+from vidpara.stages import key_frames, wording
+from vidpara.stages.check import Look, knowledge, likely_activities
+from vidpara.stages.frame_captioner import VLMCaptioner
+from vidpara.stages.wording import ANYONE
+from vidpara.text.content import content_stems
 from vidpara.video.source import Video
 
-OPENING = "A person is"  # The answer about the action is begun for the model, so that a verb comes next.
+GUESSES = 2  # Answers about the action, each with another verb.
+STATIC_WORTH, GENERAL_WORTH = 0.6, 0.85  # Of a true sentence that names no action, or only a kind of action.
+SECOND_CHOICE = 0.6  # The confidence that a candidate needs in order to replace one that another scene has said.
+REPEAT = 0.6  # The share of its content words that makes a candidate such a repeat.
+READING_PROMPT, READING_TOKENS = "Transcribe all the text in the image, line by line.", 160
+
+
+class Answers(NamedTuple):
+    """What the model wrote about one picture.
+
+    Attributes:
+        description: The first clause of its caption.
+        actions: Its guesses at what a person does, likeliest first. There are none if it saw nobody.
+        whole: At full detail, all of its caption.
+        reading: At full detail, the text of a slide.
+    """
+
+    description: str
+    actions: list[str]
+    whole: str = ""
+    reading: str = ""
+
+
+class Scene(NamedTuple):
+    """A segment's frames, its `Look`, and its candidates, of which the first is the description."""
+
+    frames: list[Image]
+    look: Look
+    answers: list[Answers]
+    candidates: list[str]
 
 
 @dataclass
 class ActionCaptioner(VLMCaptioner):
-    """Asks a SmolVLM model what each key frame shows and, if that is a person, what they are doing.
+    """Has a SmolVLM model write several sentences about each scene, and keeps the one that the frames support.
 
-    Asked what is happening, a small model describes clothes and walls, and sees people in slides and empty rooms.
-    Asked for an image's caption it rarely invents a person, and asked what the person is doing it names an action.
-    Each caption's ``visual_score`` is the model's confidence in it, from 0 to 1.
+    The model captions the scene's most typical frame, and a crop round what moves. Where it sees a person, it also
+    guesses twice at what they do. SigLIP adds the likeliest of a list of activities, and a more general phrase.
+    The check gives each candidate a ``confidence``. That times the candidate's worth, which is less if it names no
+    action, is its ``visual_score``. So a specific sentence wins where it is likely, and a plainer one where it is not.
 
     It takes the settings of `VLMCaptioner`, with defaults that suit SmolVLM2-256M. Given another model, prompt or
     server through a `Pipeline`, it is replaced by a plain `VLMCaptioner`.
 
     Attributes:
         prompt: The first question, about every frame.
+        check: Without the check, a scene gets the model's first guess, or its caption if it saw nobody.
         action_prompt: The second question, about the frames that show a person.
-        min_confidence: A short scene with a lower score gets an empty caption, and a long one at most its description.
+        min_confidence: A scene with no candidate this likely gets an empty caption, unless it is the video's best.
             Lower it to miss fewer events, at the cost of more false sentences.
     """
 
@@ -38,13 +75,54 @@ class ActionCaptioner(VLMCaptioner):
     key_frames: Literal["typical", "middle"] = "middle"
     resolution: int | None = 384
     english_only: bool = True
-    one_actor: bool = True
     action_prompt: str = "What is the person doing? Answer in one short sentence."
-    min_confidence: float = 0.26
+    min_confidence: float = 0.5
 
     def caption(self, video: Video, segments: Sequence[Segment]) -> list[Caption]:
-        """Return a caption for each of the `segments` of `video`. It is empty where the model is in doubt."""
-        return without_doubtful(super().caption(video, segments), self.min_confidence)
+        """Return a caption for each of the `segments` of `video`. It is empty where every candidate is in doubt."""
+        return self.caption_videos([video], [segments])[0]
+
+    def caption_videos(self, videos: Sequence[Video], segments: Sequence[Sequence[Segment]]) -> list[list[Caption]]:
+        """Caption the `segments` of each of the `videos`, whose frames share batches."""
+        return [
+            [replace(one, start=span.start, end=span.end) for one, span in zip(self.choose(scenes), spans, strict=True)]
+            for scenes, spans in zip(self.scenes(videos, segments), segments, strict=True)
+        ]
+
+    def scenes(self, videos: Sequence[Video], segments: Sequence[Sequence[Segment]]) -> list[list[Scene]]:
+        """Write the candidates for the `segments` of each of the `videos`."""
+        looked = [self._look(video, spans) for video, spans in zip(videos, segments, strict=True)]
+        views = [view for scenes in looked for view in self._views(scenes)]
+        for (_, sharing), answers in zip(views, self._ask([image for image, _ in views]), strict=True):
+            for scene in sharing:
+                scene.answers.append(answers)
+        for scenes in looked:
+            activities = likely_activities([scene.look for scene in scenes]) if self.check else [[]] * len(scenes)
+            peopled = [wording.has_people(scene.answers[0].description) for scene in scenes if scene.answers]
+            for scene, listed in zip(scenes, activities, strict=True):
+                written = [text for answers in scene.answers for text in (answers.description, *answers.actions)]
+                written += [answers.whole for answers in scene.answers]
+                # In a video about people, a close-up is of what they do. But SigLIP reads too, and would have
+                # someone do what a slide says.
+                is_close_up = written and 2 * sum(peopled) >= len(peopled) and not wording.is_title(written[0])
+                if is_close_up or any(map(wording.has_people, written)):
+                    written += listed
+                scene.candidates.extend(filter(None, dict.fromkeys(written)))
+        return looked
+
+    def choose(self, scenes: Sequence[Scene]) -> list[Caption]:
+        """Give each scene its best candidate or, if a surer scene has said that, a likely one that says more."""
+        if not self.check:
+            return list(map(_unchecked, scenes))
+        options = self._options(scenes)
+        chosen, said = [Caption("") for _ in scenes], list[set[str]]()
+        for position in sorted((i for i, own in enumerate(options) if own), key=lambda i: -_score(options[i][0])):
+            best, *others = options[position]
+            likely = [best, *(one for one in others if (one.confidence or 0.0) >= SECOND_CHOICE)]
+            best = next((one for one in likely if not _repeats(one.text, said)), best)
+            said.append(set(content_stems(best.text)))
+            chosen[position] = self._worded(best, options[position], scenes[position])
+        return chosen
 
     def with_model(self, model: str, server: str | None = None) -> VLMCaptioner:
         """Return a captioner that runs another `model`, on a `server` or here, with one open question."""
@@ -60,17 +138,105 @@ class ActionCaptioner(VLMCaptioner):
         names = {field.name for field in fields(VLMCaptioner)}.difference(reset)
         return VLMCaptioner(**{name: getattr(self, name) for name in names})
 
-    def _describe(self, images: dict[int, Image], views: Sequence[View]) -> list[Caption]:
+    def _options(self, scenes: Sequence[Scene]) -> list[list[Caption]]:
+        """List each scene's candidates that are likely enough, best first. A title is always kept."""
+        found = self._check.probabilities([scene.candidates for scene in scenes], [scene.look for scene in scenes])
+        least = min(self.min_confidence, max((p for own in found for p in own), default=0.0))
+        options = []
+        for scene, probabilities in zip(scenes, found, strict=True):
+            scored = zip(scene.candidates, probabilities, strict=True)
+            kept = [(text, p) for text, p in scored if p >= least or wording.is_title(text)]
+            captions = [Caption(text, visual_score=p * _worth(text), confidence=p) for text, p in kept]
+            options.append(sorted(captions, key=_score, reverse=True))
+        return options
+
+    def _worded(self, best: Caption, options: Sequence[Caption], scene: Scene) -> Caption:
+        """Name the actor of a scene's `best` caption, and at full detail add its description or a slide's text."""
+        description, _, whole, reading = scene.answers[0]
+        parts = [best, *(one for one in options if one.text == whole and best.text not in (whole, description))]
+        noun = self._check.man_or_woman(scene.look)
+        texts = [wording.with_actor(one.text, description, noun, one.text in knowledge().listed) for one in parts]
+        confidence = min(one.confidence or 0.0 for one in parts)
+        return replace(best, text=" ".join([*texts, reading]).strip(), confidence=confidence)
+
+    def _look(self, video: Video, segments: Sequence[Segment]) -> list[Scene]:
+        """Decode and embed the segments' frames. Those beyond `max_frames` get none."""
+        kept = spread(len(segments), self.max_frames).tolist() if segments else []
+        spans = [segments[position] for position in kept]
+        frames = key_frames.scene_frames(video, spans)
+        if segments and not any(frames):
+            warn(f"{video}: the picture is blank, so there is nothing to describe.")
+        looks = self._check.look(video, spans, frames) if self.check else [{}] * len(kept)
+        scenes = [Scene([], {}, [], []) for _ in segments]
+        for position, shown, look in zip(kept, frames, looks, strict=True):
+            scenes[position] = Scene(list(shown.values()), look, [], [])
+        return scenes
+
+    def _views(self, scenes: Sequence[Scene]) -> list[tuple[Image, list[Scene]]]:
+        """List the pictures that the model is to see of one video, each with the scenes that it stands for."""
+        shown = [scene for scene in scenes if scene.frames]
+        sharing: dict[int, list[Scene]] = {}
+        for scene, first in zip(shown, key_frames.first_alike([scene.frames[0] for scene in shown]), strict=True):
+            sharing.setdefault(first, []).append(scene)
+        views = [(shown[first].frames[0], alike) for first, alike in sharing.items()]
+        if self.check:
+            views += [(crop, [scene]) for scene in shown if (crop := key_frames.moving_part(scene.frames)) is not None]
+        return [(key_frames.brightened(image), alike) for image, alike in views[: self.max_frames]]
+
+    def _ask(self, images: Sequence[Image]) -> Iterator[Answers]:
+        full = self.detail == "full"
+        limits = (2 * self.max_tokens, wording.sentence_end) if full else (self.max_tokens, wording.clause_end)
+        for first in track(range(0, len(images), self.batch_size), "Writing captions"):
+            decoder, batch = self._decoder(), images[first : first + self.batch_size]
+            seen = decoder.look(batch)
+            captions = decoder.ask(seen, [Question(frame, self.prompt) for frame in range(len(batch))], *limits)
+            answers = [Answers(wording.as_sentence(*caption), []) for caption in captions]
+            questions = [
+                Question(frame, self.action_prompt, f" {ANYONE}", rank)
+                for frame, (description, *_) in enumerate(answers)
+                for rank in range(GUESSES if self.check else 1)
+                if wording.has_people(description)
+            ]
+            guesses = decoder.ask(seen, questions, self.max_tokens, wording.clause_end)
+            for question, (text, finished) in zip(questions, guesses, strict=True):
+                answers[question.frame].actions.append(wording.as_sentence(ANYONE + text, finished))
+            for image, own, caption in zip(batch, answers, captions, strict=True):
+                if full and wording.is_title(own.description):
+                    yield own._replace(reading=self._read(image))
+                else:
+                    yield own._replace(whole=wording.as_sentence(*caption, whole=True)) if full else own
+
+    def _read(self, image: Image) -> str:
+        """Transcribe a slide, at the model's own resolution. In a block of code it adds no remarks of its own."""
+        decoder = self._decoder(native=True)
+        question = Question(0, READING_PROMPT, " ```\n")
+        return wording.as_reading(*decoder.ask(decoder.look([image]), [question], READING_TOKENS, wording.fence_end)[0])
+
+    def _decoder(self, native: bool = False) -> SmolVLMDecoder:
         backend = self._load_backend()
         if not isinstance(backend, SmolVLMBackend):
             raise SettingError(f"ActionCaptioner needs a local SmolVLM model. For {self.model}, use VLMCaptioner.")
-        frames = backend.encode(images, self.batch_size)
-        limits: dict[str, Any] = {"max_tokens": self.max_tokens, "batch_size": self.batch_size}
-        described = backend.sentences(frames, views, self.prompt, **limits)
-        seen = {view: Observation(answer.text, score) for view, (answer, score) in zip(views, described, strict=True)}
-        with_people = [view for view in views if seen[view].actor]
-        actions = backend.sentences(frames, with_people, self.action_prompt, f" {OPENING}", **limits)
-        for view, (answer, score) in zip(with_people, actions, strict=True):
-            action = first_sentence(OPENING + answer.text, answer.finished).removeprefix(OPENING).strip(" .")
-            seen[view] = seen[view]._replace(action=action, action_confidence=score) if action else seen[view]
-        return to_captions(list(seen.values()), self.min_confidence, full=self.detail == "full")
+        inputs = SmolVLMInputs(backend.model, backend.processor) if native else backend.inputs
+        return SmolVLMDecoder(inputs, partial(frames_prompt, backend.processor))
+
+
+def _unchecked(scene: Scene) -> Caption:
+    if not scene.answers:
+        return Caption("")
+    description, actions, whole, reading = scene.answers[0]
+    return Caption(" ".join(filter(None, [*actions, whole or ("" if actions else description), reading])))
+
+
+def _worth(sentence: str) -> float:
+    if wording.is_static(sentence):
+        return STATIC_WORTH
+    return GENERAL_WORTH if knowledge().listed.get(sentence, 0) >= len(knowledge().activities) else 1.0
+
+
+def _score(caption: Caption) -> float:
+    return caption.visual_score or 0.0
+
+
+def _repeats(sentence: str, said: Sequence[set[str]]) -> bool:
+    stems = set(content_stems(sentence))
+    return any(len(stems & other) >= REPEAT * len(stems) for other in said)

@@ -31,7 +31,11 @@ Settings: TypeAlias = dict[str, Any]
 
 # By class: settings that an earlier release lacked, with the value that behaves as it did. A setting whose
 # default behaves so needs no entry.
-ADDED: dict[str, Settings] = {"MemoryParagraphCaptioner": {"keyframe_contrast": 0.0}}
+ADDED: dict[str, Settings] = {
+    "MemoryParagraphCaptioner": {"keyframe_contrast": 0.0},
+    "VLMCaptioner": {"check": False},
+    "ActionCaptioner": {"check": True},  # The check has taken the place of its rules.
+}
 # By class: settings that an earlier release saved, and that no longer mean anything.
 REMOVED: dict[str, set[str]] = {"VLMCaptioner": {"one_actor"}}
 # By class: any other change. The function is given the settings of every save, new ones too.

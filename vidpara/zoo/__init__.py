@@ -3,6 +3,7 @@
 from pathlib import Path
 
 _MODELS = Path(__file__).parent / "models"
+CHECK = Path(__file__).parent / "check"  # What the check of sentences against frames has learned.
 
 DEFAULTS = {
     "Pipeline": "vpcsum-zeroshot",

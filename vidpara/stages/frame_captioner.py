@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vidpara.backbones.server import ChatServer, ServerStage, check_address
+from vidpara.backbones.server import ServerStage
 from vidpara.backbones.vlm import ChatBackend, View, load_backend
 from vidpara.errors import DataError, SettingError, require_choice, require_positive, warn
 from vidpara.records import DETAILS, Caption, Detail, Features, Image, Segment
 from vidpara.runtime import Runtime
 from vidpara.stages import key_frames
-from vidpara.storage import hub
-from vidpara.text.cleanup import first_sentences, settle_on_one_actor
+from vidpara.stages.check import UNLIKELY, FrameCheck
+from vidpara.text.cleanup import first_sentences
 from vidpara.text.languages import is_english, looks_english
 from vidpara.video.source import Video
 from vidpara.video.thumbnails import is_blank
 
-FRAME_SIDE = 768  # Frames are decoded no larger than this.
 PROMPT = "Describe what is happening in one short sentence."
 FULL_PROMPT = "Describe what is happening in two or three sentences."
 FULL_SENTENCES = 3
@@ -40,7 +39,8 @@ class VLMCaptioner(ServerStage):
             between the segments' boundaries, and need no features.
         resolution: For SmolVLM: the side in pixels at which it sees a frame. By default, its own.
         english_only: Whether the model is known to write nothing but English.
-        one_actor: Say "person" where captions of one scene disagree on who is there, as a small model's do.
+        check: Give each caption a confidence by comparing it with the frames, and empty the very unlikely ones.
+            Answers in another language, or to a `prompt` of your own, are not checked.
         timeout: Seconds to wait for each reply of a server.
         retries: How often a request to a server is repeated after a passing fault.
     """
@@ -57,31 +57,27 @@ class VLMCaptioner(ServerStage):
     key_frames: Literal["typical", "middle"] = "typical"
     resolution: int | None = None
     english_only: bool = False
-    one_actor: bool = False
+    check: bool = True
     timeout: float = field(default=120.0, compare=False)
     retries: int = field(default=2, compare=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         sizes = ["max_frames", "frames_per_caption", "max_tokens", "batch_size", "resolution"]
         require_positive(**{name: getattr(self, name) for name in sizes})
         require_choice("detail", self.detail, DETAILS)
         require_choice("key_frames", self.key_frames, ["typical", "middle"])
         if self.english_only and self._is_foreign:
             raise SettingError(
-                f"{self.model} writes only English, not {self.language}. Choose a model that knows it with --vlm, "
-                "or have a chat model translate with --writer."
+                f"{self.model} writes only English, not {self.language}. Choose a model that knows it with vlm=, "
+                "or have a chat model translate with writer=."
             )
-        if self.server is None:
-            self.model = hub.portable_name(str(self.model))
-        else:
-            check_address(self.server)
-        self._runtime: Runtime | None = None
-        self._backend: ChatBackend | ChatServer | None = None
+        self._check = FrameCheck()
 
     def place(self, runtime: Runtime) -> None:
-        """Run a local model on the device and in the precision of `runtime`."""
-        if runtime != self._runtime:
-            self._runtime, self._backend = runtime, None
+        """Run the local models on the device and in the precision of `runtime`."""
+        super().place(runtime)
+        self._check.place(runtime)
 
     def caption(self, video: Video, segments: Sequence[Segment]) -> list[Caption]:
         """Return one caption for each of the `segments` of `video`, with that segment's times."""
@@ -97,13 +93,10 @@ class VLMCaptioner(ServerStage):
             raise DataError(f"{video}: {error}") from None
         captions = [written.get(view, Caption("")) for view in views]
         if self._is_foreign and 2 * sum(looks_english(caption.text) for caption in written.values()) > len(written):
-            warn(f"{self.model} was asked for {self.language}, and wrote English. Try another --vlm, or a --writer.")
-        texts = [caption.text for caption in captions]
-        texts = settle_on_one_actor(texts) if self.one_actor else texts
-        return [
-            replace(caption, text=text, start=span.start, end=span.end)
-            for caption, text, span in zip(captions, texts, segments, strict=True)
-        ]
+            warn(f"{self.model} was asked for {self.language}, and wrote English. Try another VLM, or a writer.")
+        captions = [replace(one, start=span.start, end=span.end) for one, span in zip(captions, segments, strict=True)]
+        is_checked = self.check and self.prompt == PROMPT and not self._is_foreign
+        return self._checked(captions, video) if is_checked else captions
 
     def views(self, features: Features, segments: Sequence[Segment]) -> list[View]:
         """Return, for each of the `segments`, the rows of the `features` whose frames are typical of it."""
@@ -113,7 +106,7 @@ class VLMCaptioner(ServerStage):
         """Return a copy that runs another `model`, on a `server` or here, without the last one's special settings."""
         if model == self.model:
             return replace(self, server=server)
-        return replace(self, model=model, server=server, resolution=None, english_only=False, one_actor=False)
+        return replace(self, model=model, server=server, resolution=None, english_only=False)
 
     def with_prompt(self, prompt: str) -> "VLMCaptioner":
         """Return a copy that asks this `prompt` about every segment."""
@@ -130,7 +123,7 @@ class VLMCaptioner(ServerStage):
         else:
             times, views = key_frames.middle_times(segments, self.max_frames, self.frames_per_caption)
         keys = sorted({key for view in views for key in view})
-        frames = zip(keys, video.frames(times[keys], FRAME_SIDE), strict=True)
+        frames = zip(keys, video.frames(times[keys], key_frames.FRAME_SIDE), strict=True)
         images = {key: image for key, image in frames if not is_blank(image)}
         return images, [tuple(key for key in view if key in images) for view in views]
 
@@ -138,7 +131,7 @@ class VLMCaptioner(ServerStage):
         backend, sentences = self._load_backend(), FULL_SENTENCES if self.detail == "full" else 1
         if not getattr(backend, "follows_prompts", True) and (self.prompt != PROMPT or self._is_foreign):
             raise SettingError(
-                f"{self.model} writes captions and takes no instructions. Leave out --prompt and --language, "
+                f"{self.model} writes captions and takes no instructions. Leave out prompt= and language=, "
                 "or choose a model with a chat template."
             )
         prompt = FULL_PROMPT if self.detail == "full" and self.prompt == PROMPT else self.prompt
@@ -147,10 +140,14 @@ class VLMCaptioner(ServerStage):
         answers = backend.describe(images, views, prompt, max_tokens, self.batch_size)
         return [Caption(first_sentences(text, finished, sentences)) for text, finished in answers]
 
-    def _load_backend(self) -> ChatBackend | ChatServer:
-        if self._backend is None or self._backend.name != self.model:
-            if self.server is None:
-                self._backend = load_backend(self.model, self._runtime or Runtime.choose(), self.resolution)
-            else:
-                self._backend = ChatServer(self.server, self.model)
-        return self._backend
+    def _checked(self, captions: list[Caption], video: Video) -> list[Caption]:
+        written = {position: caption for position, caption in enumerate(captions) if caption.text}
+        confidences = self._check.confidences(list(written.values()), video)
+        least = min(UNLIKELY, max(confidences, default=0.0))  # A video keeps its best sentence.
+        for (position, caption), confidence in zip(written.items(), confidences, strict=True):
+            text = caption.text if confidence >= least else ""
+            captions[position] = replace(caption, text=text, visual_score=confidence, confidence=confidence)
+        return captions
+
+    def _load_local(self, runtime: Runtime) -> ChatBackend:
+        return load_backend(self.model, runtime, self.resolution)

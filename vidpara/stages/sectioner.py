@@ -1,0 +1,114 @@
+"""Dividing a long video into titled sections, where its frames' embeddings change."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from vidpara.errors import require_positive
+from vidpara.records import Caption, Section
+from vidpara.runtime import Runtime
+from vidpara.stages.check import FrameCheck, Rows, knowledge, unit
+from vidpara.stages.key_frames import FRAME_SIDE
+from vidpara.stages.scenes import split_into_parts
+from vidpara.storage.pretrained import Pretrained
+from vidpara.text.titles import title_of
+from vidpara.video.source import Video
+from vidpara.video.thumbnails import is_blank
+
+FEWEST = 3  # Sections. Two would give a video no shape, and YouTube takes no fewer chapters.
+SHORTEST = 15.0  # Seconds.
+ALIKE = 0.35  # The cosine, about the mean of all frames, from which neighbours are of one subject.
+PROBES = 6  # Frames that are looked at in order to place a boundary.
+
+
+@dataclass
+class FeatureSectioner(Pretrained):
+    """Groups a long video's scenes into sections by their SigLIP features. A section's best caption is its title.
+
+    Neighbours are joined while they are alike, so a video on one subject has few sections, however long it is.
+
+    Attributes:
+        min_duration: A video of fewer seconds has no sections.
+        always_from: A video of so many seconds has at least three. A shorter one has sections only if it has three
+            different subjects.
+        density: A video of `n` minutes has at most ``density * sqrt(n)`` sections.
+    """
+
+    min_duration: float = 120.0
+    always_from: float = 300.0
+    density: float = 4.0
+
+    def __post_init__(self) -> None:
+        require_positive(min_duration=self.min_duration, always_from=self.always_from, density=self.density)
+        self._check = FrameCheck()
+
+    def place(self, runtime: Runtime) -> None:
+        """Run SigLIP on the device and in the precision of `runtime`."""
+        self._check.place(runtime)
+
+    def sections(self, video: Video, candidates: Sequence[Caption]) -> list[Section]:
+        """Return the sections of `video`, given its timed `candidates`, or none if it is short or of one piece."""
+        spans = sorted({caption.span for caption in candidates if caption.span})
+        if video.duration < self.min_duration or video.path is None or len(spans) < FEWEST:
+            return []
+        seen = sorted({time: row for look in self._check.look(video, spans) for time, row in look.items()}.items())
+        if len(seen) < FEWEST:
+            return []
+        times, rows = np.array([time for time, _ in seen]), _centred([row for _, row in seen])
+        starts = [0.0]
+        for before, after in pairwise(self.parts(times, rows, video.duration)):
+            direction = rows[after].mean(0) - rows[before].mean(0)
+            level = direction @ (rows[after].mean(0) + rows[before].mean(0)) / 2
+            first, last = self._narrowed(video, times[after.start - 1], times[after.start], direction, float(level))
+            cuts = [span.start for span in spans if first <= span.start <= last]
+            starts.append(cuts[0] if cuts else round((first + last) / 2, 1))
+        sections = _titled([*starts, video.duration], candidates)
+        return sections if len(sections) >= FEWEST else []
+
+    def parts(self, times: np.ndarray, rows: Rows, duration: float) -> list[slice]:
+        """Cut centred ``(frames, width)`` `rows`, which were seen at `times`, into runs of one subject each."""
+        parts = split_into_parts(rows, max(round(self.density * math.sqrt(duration / 60)), FEWEST))
+        edges = np.array([0, *(times[1:] + times[:-1]) / 2, duration])
+        while len(parts) > 1:
+            means = unit(np.stack([rows[part].mean(0) for part in parts]))
+            likeness = (means[1:] * means[:-1]).sum(1)
+            is_short = np.array([edges[part.stop] - edges[part.start] < SHORTEST for part in parts])
+            with_short = is_short[1:] | is_short[:-1]
+            left = int((likeness + 2 * with_short).argmax())
+            is_few = len(parts) <= FEWEST and duration >= self.always_from
+            if not with_short.any() and (likeness[left] < ALIKE or is_few):
+                break
+            parts[left : left + 2] = [slice(parts[left].start, parts[left + 1].stop)]
+        return parts if len(parts) >= FEWEST else []
+
+    def _narrowed(self, video: Video, first: float, last: float, direction: Rows, level: float) -> tuple[float, float]:
+        """Find, between two times, the two probes between which the frames pass `level` along `direction`."""
+        probes = np.linspace(first, last, PROBES + 2)[1:-1].tolist()
+        frames = zip(probes, video.frames(probes, FRAME_SIDE), strict=True)
+        if not (shown := {time: frame for time, frame in frames if not is_blank(frame)}):
+            return first, last
+        leads = _centred(self._check.embed_frames(list(shown.values()))) @ direction - level
+        count, times = int(np.append(0, leads.cumsum()).argmin()), [first, *shown, last]
+        return times[count], times[count + 1]
+
+
+def _titled(edges: Sequence[float], candidates: Sequence[Caption]) -> list[Section]:
+    """Title the stretch between each two `edges`. One with no sentence, or the last one's title, joins that."""
+    sections: list[Section] = []
+    for start, end in pairwise(edges):
+        inside = [one for one in candidates if one.sentence and one.span and start <= one.span.start < end]
+        middles = [one for one in inside if one.span and one.span.start + one.span.end < 2 * end]
+        best = max(middles or inside, key=lambda one: one.score or one.confidence or 0.0, default=None)
+        title = best and title_of(best.sentence)
+        if title and not (sections and title == sections[-1].title):
+            sections.append(Section(title, start if sections else 0.0, end))
+        elif sections:
+            sections[-1] = sections[-1]._replace(end=end)
+    return sections
+
+
+def _centred(rows: Sequence[Rows]) -> Rows:
+    return unit(np.stack(rows) - knowledge().mean_frame)

@@ -1,0 +1,114 @@
+"""Making one plain sentence of a small model's English answer. No word is ever inflected."""
+
+import re
+
+from vidpara.text.cleanup import first_sentences
+from vidpara.text.titles import SHOWS
+from vidpara.text.tokens import QUOTATION, split_sentences
+
+ANYONE = "A person is"  # An answer about the action is begun for the model, so that a verb comes next.
+
+_PEOPLE = re.compile(
+    r"\b(?:m[ae]n|wom[ae]n|lady|boys?|girls?|child|children|baby|person|people|someone|couple|crowd|hands?|players?)\b"
+)
+_ADULT = re.compile(rf"(?:A|{SHOWS}a) (?:young )?(?P<noun>man|woman)\b(?! and )")
+_GROUP = re.compile(r"(?:a group of|two|three|four|several) (?:\w+ )?(?:people|men|women|children)\b", re.IGNORECASE)
+_POSSESSIVE = re.compile(r"\b(?:he|his|him|she|her|they|their|them)(?:sel\w+)?\b")
+_POSTURE = re.compile(r"\b(?:standing|sitting|lying|stands|sits|wearing|gathered)\b")
+_FRAMING = re.compile(
+    r"^(?:The (?:video|image) shows )?(?:an? (?:close-up|view|screenshot)(?: shot| view)? of )?", re.I
+)
+_TITLE_CARD = re.compile(r"""^An? (?:\w+,? ){0,4}(?:screen|background) with [\w ]*(?:text|words?)[\w ]*,? (?=["'])""")
+_CLAUSE_END = re.compile(r", (?=(?:an?|and|with|one|all|who|which|possibly|likely|\w+ing|\w+ed (?:by|with|against))\b)")
+_SHORTEST_CLAUSE = 25  # In characters. An earlier comma lies inside the subject.
+_SUBORDINATE = re.compile(r" (?:that|which|who|where|while|as) .*")
+_FINITE_VERB = re.compile(r"\b(?:is|are|sits?|stands?|lies?|rests?|hangs?|shows|displays|says|reads)\b")
+
+
+def sentence_end(answer: str) -> int | None:
+    """Find where an answer's first sentence or line ends, if another has begun."""
+    text = answer.lstrip()
+    line, newline, _ = text.partition("\n")
+    first, *rest = split_sentences(line) or [""]
+    return len(answer) - len(text) + len(first) if rest or newline else None
+
+
+def clause_end(answer: str) -> int | None:
+    """Find where an answer's first clause or first quotation ends. What follows is often invented."""
+    quoted = QUOTATION.search(answer)
+    opened = quoted.start() if quoted else (answer + '"').index('"')
+    comma = _CLAUSE_END.search(answer, _SHORTEST_CLAUSE, opened)
+    ends = [comma.start() if comma else None, quoted.end() if quoted else None, sentence_end(answer)]
+    return min(filter(None, ends), default=None)
+
+
+def as_sentence(answer: str, finished: bool, whole: bool = False) -> str:
+    """Make a sentence of an answer's first clause, or of the `whole` of it.
+
+    Examples:
+        >>> as_sentence(" A close-up of a red car on a wet road, with a dog in the", finished=False)
+        'The video shows a red car on a wet road.'
+    """
+    if not whole and (end := clause_end(answer)):
+        answer, finished = answer[:end], True
+    if answer.count('"') % 2:  # The token limit fell inside a title.
+        answer, finished = answer + '…"', True
+    text = _FRAMING.sub("", answer.strip())
+    sentence = first_sentences(_TITLE_CARD.sub("The words ", text[:1].upper() + text[1:]), finished, 1)
+    if not sentence or _FINITE_VERB.search(_SUBORDINATE.sub("", QUOTATION.sub("", sentence))):
+        return sentence
+    return SHOWS + sentence[0].lower() + sentence[1:]
+
+
+def fence_end(answer: str) -> int | None:
+    """Find where a block of code ends."""
+    return answer.index("```") if "```" in answer else None
+
+
+def as_reading(transcript: str, finished: bool) -> str:
+    r"""Make a sentence of the lines that a model read off a slide.
+
+    Examples:
+        >>> as_reading("Results\n- Sales grew\n- Costs fell.\n- Hir", finished=False)
+        'It reads: "Results; Sales grew; Costs fell".'
+    """
+    lines = transcript.replace('"', "'").splitlines()
+    whole = [line.strip().removeprefix("- ").strip(" •*.") for line in (lines if finished else lines[:-1])]
+    text = "; ".join(filter(None, dict.fromkeys(whole)))
+    return text and f'It reads: "{text}".'
+
+
+def with_actor(sentence: str, description: str, noun: str | None, is_activity: bool) -> str:
+    """Say who acts, as far as two models agree on it.
+
+    Args:
+        sentence: A candidate.
+        description: The VLM's description of its scene.
+        noun: ``"man"`` or ``"woman"``, if the image-text model clearly sees one rather than the other.
+        is_activity: Whether the sentence is a listed activity, which a whole group may be doing.
+    """
+    if _POSSESSIVE.search(sentence):
+        return sentence
+    if sentence.startswith(ANYONE):
+        if is_activity and _GROUP.match(description.removeprefix(SHOWS)):
+            return "People are" + sentence.removeprefix(ANYONE)
+        if (named := _ADULT.match(description)) and named["noun"] == noun:
+            return f"A {noun} is" + sentence.removeprefix(ANYONE)
+    elif (named := _ADULT.match(sentence)) and noun not in (None, named["noun"]):
+        return sentence[: named.start("noun")] + "person" + sentence[named.end("noun") :]
+    return sentence
+
+
+def has_people(sentence: str) -> bool:
+    """Tell whether a sentence names a person or their hands, outside what it quotes."""
+    return bool(_PEOPLE.search(QUOTATION.sub("", sentence).lower()))
+
+
+def is_title(description: str) -> bool:
+    """Tell whether a description is of text and nobody, as that of a slide or a title card is."""
+    return bool(QUOTATION.search(description)) and not has_people(description)
+
+
+def is_static(sentence: str) -> bool:
+    """Tell whether a sentence only says what or where something is."""
+    return bool(_POSTURE.search(sentence)) or (sentence.startswith(SHOWS) and not QUOTATION.search(sentence))
