@@ -13,8 +13,8 @@ from torchmetrics.functional.text import word_error_rate
 
 from vidpara import Caption, Paragraph, Pipeline
 from vidpara.metrics import evaluate
+from vidpara.pipeline.key_speech import with_key_speech
 from vidpara.readers.captions import read_entries, read_references
-from vidpara.selection.key_speech import with_key_speech
 from vidpara.stages.transcriber import SpeechTranscriber
 from vidpara.storage.atomic import write_json
 from vidpara.text.content import content_stems

@@ -53,7 +53,7 @@ class Caption:
         heard: Whether it is speech from the soundtrack, and not a description of the picture.
         speaker: Who said it, if a transcript names them.
 
-    Example:
+    Examples:
         >>> caption = Caption("A dog barks", start=2.0, end=4.5)
         >>> caption.sentence, caption.span.end
         ('A dog barks.', 4.5)
@@ -128,7 +128,7 @@ class Paragraph:
         source: The video file, if there was one. The HTML page takes its thumbnails from it.
         attention: Where the model looked for each word, if it records that.
 
-    Example:
+    Examples:
         >>> Paragraph([Caption("A man waves"), Caption("Hello!", heard=True)]).text
         'A man waves. [Speech: Hello!]'
     """

@@ -81,14 +81,14 @@ def test_a_folder_of_transcripts_is_listed_once_and_each_is_read_once(tmp_path, 
         (tmp_path / f"{name}.srt").write_text(srt(f"This is {name}."))
         (tmp_path / f"{name}.txt").write_text("The same, with no times.")
     calls = []
-    for function in (transcriber.files_under, transcriber.read_entries):
+    for function in (transcriber.files_under, transcriber.read_transcript):
         spy = partial(lambda real, *args, **kwargs: calls.append(real.__name__) or real(*args, **kwargs), function)
         monkeypatch.setattr(transcriber, function.__name__, spy)
     stage = SpeechTranscriber(transcript=tmp_path)
     assert [stage.transcribe(Video(None, name, duration=6))[0].text for name in "abc"] == [
         f"This is {n}." for n in "abc"
     ]
-    assert calls == ["files_under", *["read_entries"] * 3]
+    assert calls == ["files_under", *["read_transcript"] * 3]
 
 
 @pytest.mark.parametrize("hour", ["01", "10"])

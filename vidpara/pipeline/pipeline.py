@@ -16,6 +16,7 @@ from vidpara.errors import DataError, ModelError, VideoError, VidparaError, firs
 from vidpara.paths import PathLike
 from vidpara.pipeline import saving
 from vidpara.pipeline.fingerprints import fingerprint
+from vidpara.pipeline.key_speech import with_key_speech
 from vidpara.pipeline.roles import (
     ROLES,
     Captioner,
@@ -31,7 +32,6 @@ from vidpara.pipeline.roles import (
 from vidpara.pipeline.steering import BRIEF_SENTENCES, Steering, steer
 from vidpara.records import Caption, FeatureSpec, Paragraph, Segment
 from vidpara.runtime import Runtime
-from vidpara.selection.key_speech import with_key_speech
 from vidpara.selection.selection import Selection, weighted
 from vidpara.spans import shifted, spread
 from vidpara.storage import hub
@@ -81,7 +81,7 @@ class Pipeline(Pretrained):
         device_map: Spread a large VLM or chat model over the GPUs, as transformers does: ``"auto"``.
         **steering: Changes to the stages' settings, such as ``vlm``, ``prompt`` and ``language``: see `Steering`.
 
-    Example:
+    Examples:
         Any objects with the right methods make a pipeline. `from_pretrained` loads one that is ready to use.
 
         >>> from vidpara import Caption, Pipeline, Segment
@@ -415,7 +415,7 @@ class Pipeline(Pretrained):
         limit = self.selection.max_sentences
         captions = _thinned(captions, limit)
         if speech and (self.writer is None or getattr(self.writer, "takes_key_speech", False)):
-            captions = with_key_speech(captions, speech, limit)
+            captions = with_key_speech(captions, speech, limit, self.runtime.device)
         if self.writer is None or not (captions or speech):
             return captions
         try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from vidpara.errors import DataError
 from vidpara.paths import FEATURE_SUFFIXES, PathLike
 from vidpara.progress import track
-from vidpara.readers.captions import read_entries
+from vidpara.readers.captions import read_transcript
 from vidpara.readers.entries import VideoCaptions
 from vidpara.readers.subtitles import SUBTITLE_SUFFIXES, written_by_vidpara
 from vidpara.records import Caption
@@ -53,7 +53,7 @@ class SpeechTranscriber(Pretrained):
         subtitles: Whether to use subtitles where they exist. With False, Whisper always listens.
         encoding: That of the transcript and the subtitle files, if it is not UTF-8. It is never saved.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from vidpara import Video
         >>> _ = Path("said.srt").write_text("1\n00:00:01,000 --> 00:00:02,500\nWatch the ball. [Music]\n")
@@ -130,7 +130,7 @@ class SpeechTranscriber(Pretrained):
                 self._transcript_ids = IdIndex(self._transcript_files)
             file = self._transcript_files.get(self._transcript_ids.find(video_id) or "", given)
         if file.is_file():
-            entries, ids = _read_transcript(file, file_fingerprint(file), self.encoding)
+            entries, ids = _indexed_transcript(file, file_fingerprint(file), self.encoding)
             if name := next(iter(entries)) if len(entries) == 1 else ids.find(video_id):
                 return file, entries[name]
         raise DataError(f"{video_id}: {given} has no transcript of it. Add one under the video's name.")
@@ -150,9 +150,8 @@ class SpeechTranscriber(Pretrained):
                 elif is_wanted or not ending["language"]:
                     ranked.append((not is_wanted, False, file))
         for *_, file in sorted(ranked):
-            yield from (
-                (file, entry.captions) for entry in read_entries(file, encoding=self.encoding).values() if entry.spoken
-            )
+            entries = read_transcript(file, self.encoding).values()
+            yield from ((file, entry.captions) for entry in entries if entry.spoken)
         if (cues := embedded_subtitles(video, self._code)) and not written_by_vidpara(cues[0].text):
             yield video, cues
 
@@ -224,9 +223,9 @@ def _is_telemetry(cues: Sequence[Caption]) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _read_transcript(file: Path, fingerprint: str, encoding: str | None) -> tuple[dict[str, VideoCaptions], IdIndex]:
+def _indexed_transcript(file: Path, fingerprint: str, encoding: str | None) -> tuple[dict[str, VideoCaptions], IdIndex]:
     """Read a file once for all the videos that it covers, and again when its `fingerprint` changes."""
-    entries = read_entries(file, encoding=encoding)
+    entries = read_transcript(file, encoding)
     return entries, IdIndex(entries)
 
 
