@@ -1,4 +1,3 @@
-import statistics
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,28 +40,10 @@ def test_sharing_frames_changes_no_answer(tmp_path):
     assert answers[0] != answers[2], "the answer depends on the frame"
 
 
-def test_confidence_is_the_geometric_mean_of_the_token_probabilities(tmp_path):
-    backend = load_backend(backbones.smolvlm(tmp_path), CPU)
-    frames, expected = backend.encode(IMAGES, 2), []
-    for view in VIEWS:
-        (inputs,) = backend._batches(frames, [view], "Say.", " A", 1)
-        embedded, probabilities = inputs["inputs_embeds"], []
-        with torch.inference_mode():
-            for _ in range(3):
-                best, token = backend.model(inputs_embeds=embedded).logits[:, -1:].softmax(2).max(2)
-                embedded = torch.cat([embedded, backend.model.get_input_embeddings()(token)], 1)
-                probabilities.append(float(best))
-                if not backend.processor.decode(token[0], skip_special_tokens=True):
-                    break
-        expected.append(statistics.geometric_mean(probabilities))
-    found = backend.sentences(frames, VIEWS, "Say.", " A", max_tokens=3, batch_size=3)
-    assert [confidence for _, confidence in found] == pytest.approx(expected, rel=1e-4)
-
-
 def test_a_lower_resolution_still_gives_the_language_model_all_its_tokens(tmp_path):
     full = load_backend(backbones.smolvlm(tmp_path), CPU)
     low = load_backend(full.name, CPU, full.inputs.resolution // 2)
-    assert low.encode(IMAGES, 1)[0].shape == full.encode(IMAGES, 1)[0].shape
+    assert low.inputs.encode([IMAGES[0]]).shape == full.inputs.encode([IMAGES[0]]).shape
 
 
 @pytest.mark.parametrize(

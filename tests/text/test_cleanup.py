@@ -1,6 +1,6 @@
 import pytest
 
-from vidpara.text.cleanup import first_sentence, first_sentences
+from vidpara.text.cleanup import first_sentences
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_only_the_answer_becomes_a_caption(answer):
     ],
 )
 def test_what_is_no_answer_gives_no_caption(answer, finished):
-    assert first_sentence(answer, finished) == ""
+    assert first_sentences(answer, finished) == ""
 
 
 @pytest.mark.parametrize(
@@ -50,4 +50,4 @@ def test_what_is_no_answer_gives_no_caption(answer, finished):
     ],
 )
 def test_a_caption_that_only_resembles_chatter_is_kept(answer):
-    assert first_sentence(answer, finished=True) == answer
+    assert first_sentences(answer, finished=True) == answer

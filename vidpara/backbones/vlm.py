@@ -1,21 +1,19 @@
 """Running transformers' image-text-to-text models on groups of frames."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vidpara.backbones import loading, smolvlm
 from vidpara.backbones.chat import Answer, LocalChat, Message, check_refusals, render
 from vidpara.errors import ModelError, reason
 from vidpara.progress import track
-from vidpara.records import CLOSERS, Image
+from vidpara.records import Image
 from vidpara.runtime import Runtime
 
 View = tuple[int, ...]  # The keys of the frames behind one caption, in time order.
@@ -109,12 +107,19 @@ class SmolVLMBackend(ChatBackend):
         self, images: Mapping[int, Image], views: Sequence[View], prompt: str, max_tokens: int, batch_size: int
     ) -> list[Answer]:
         """Answer the prompt about each view of `images`."""
-        batches = self._batches(self.encode(images, batch_size), views, prompt, "", batch_size)
-        answers = [answer for inputs in batches for answer in self._generate(inputs, max_tokens)]
+        frames, answers = self._encode(images, batch_size), []
+        counts = set(map(len, views))
+        ids = {count: self.inputs.token_ids(frames_prompt(self.processor, count, prompt)) for count in counts}
+        for start in track(range(0, len(views), batch_size), "Writing captions"):
+            batch = views[start : start + batch_size]
+            rows = {"input_ids": [ids[len(view)] for view in batch]}
+            inputs = self.tokenizer.pad(rows, return_tensors="pt").to(self.model.device)
+            shown = torch.stack([frames[key] for view in batch for key in view])
+            inputs["inputs_embeds"] = self.inputs.embed(inputs["input_ids"], shown)
+            answers += self._generate(inputs, max_tokens)
         return check_refusals(self.name, answers)
 
-    @torch.inference_mode()
-    def encode(self, images: Mapping[int, Image], batch_size: int) -> dict[int, Tensor]:
+    def _encode(self, images: Mapping[int, Image], batch_size: int) -> dict[int, Tensor]:
         """Return each frame's ``(tokens, width)`` visual tokens."""
         keys, size = list(images), 1 if self.model.device.type == "cpu" else batch_size  # A CPU gains nothing.
         frames: dict[int, Tensor] = {}
@@ -122,56 +127,6 @@ class SmolVLMBackend(ChatBackend):
             batch = keys[start : start + size]
             frames.update(zip(batch, self.inputs.encode([images[key] for key in batch]), strict=True))
         return frames
-
-    @torch.inference_mode()
-    def sentences(
-        self,
-        frames: Mapping[int, Tensor],
-        views: Sequence[View],
-        prompt: str,
-        opening: str = "",
-        *,
-        max_tokens: int,
-        batch_size: int,
-    ) -> list[tuple[Answer, float]]:
-        """Answer the prompt about each view of the encoded `frames`, up to the first full stop.
-
-        Returns:
-            What the model wrote after the `opening`, which is written for it, and its confidence in that: the
-            geometric mean of its tokens' probabilities.
-        """
-        options = {"do_sample": False, "num_beams": 1, "output_logits": True, "return_dict_in_generate": True}
-        answers = []
-        for inputs in self._batches(frames, views, prompt, opening, batch_size):
-            output = self.model.generate(**inputs, **options, max_new_tokens=max_tokens)
-            tokens = output.sequences[:, -len(output.logits) :]
-            losses = F.cross_entropy(torch.stack(output.logits, 2).float(), tokens, reduction="none")
-            for row, loss in zip(tokens.tolist(), losses.cpu(), strict=True):
-                length = self._sentence_length(row)
-                text = self.processor.tokenizer.decode(row[:length], skip_special_tokens=True)
-                answers.append((Answer(text, length is not None), math.exp(-loss[:length].mean())))
-        return answers
-
-    def _sentence_length(self, tokens: list[int]) -> int | None:
-        """Count the tokens of the first sentence, if it ends. The dot in "example.org" does not end one."""
-        tokenizer = self.processor.tokenizer
-        pieces = [tokenizer.decode([token], skip_special_tokens=True) for token in tokens]
-        for length, (piece, following) in enumerate(pairwise([*pieces, ""]), 1):
-            if not piece or (piece.rstrip(CLOSERS).endswith(".") and not following[:1].strip()):
-                return length
-        return None
-
-    def _batches(
-        self, frames: Mapping[int, Tensor], views: Sequence[View], prompt: str, opening: str, batch_size: int
-    ) -> Iterator[dict[str, Tensor]]:
-        counts = set(map(len, views))
-        ids = {count: self.inputs.token_ids(frames_prompt(self.processor, count, prompt) + opening) for count in counts}
-        for start in track(range(0, len(views), batch_size), "Writing captions"):
-            batch = views[start : start + batch_size]
-            rows = {"input_ids": [ids[len(view)] for view in batch]}
-            inputs = self.processor.tokenizer.pad(rows, return_tensors="pt").to(self.model.device)
-            shown = torch.stack([frames[key] for view in batch for key in view])
-            yield {**inputs, "inputs_embeds": self.inputs.embed(inputs["input_ids"], shown)}
 
 
 def load_backend(name: str, runtime: Runtime, resolution: int | None = None) -> ChatBackend:

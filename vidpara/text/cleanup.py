@@ -1,13 +1,10 @@
 """From a chat model's answer to whole sentences: no reasoning, pleasantries, refusals or Markdown."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import groupby, permutations
 
 from vidpara.records import FULL_STOPS, Caption
-from vidpara.text.content import content_stems
 from vidpara.text.tokens import split_sentences
 
 _REASONING = re.compile(r"\A.*(?:</think(?:ing)?>|\[/THINK\]|<channel\|>)", re.DOTALL)  # The prompt may have opened it.
@@ -22,7 +19,7 @@ _GREETING = re.compile(
     r"(?:sure(?: thing)?|certainly|of course|absolutely|ok(?:ay)?|alright|got it|no problem)(?:[!.,:]|\s*[–—]|\Z)"
     r"|¡?\w{1,10}(?: \w{1,10})? ?[!！](?=\s*[^\s*_])"  # "Bien sûr !" and its like in any language, before an answer.
     r"|I(?:['’]d be|['’]m| am| would be) (?:happy|glad) to [^.!:\n]*[.!:]|I can (?:help|do that)\b[^.!:\n]*[.!:]"
-    r"|here(?:['’]s| is| are| you go)\b[^.!:\n]*:(?!\d)"
+    r"|here(?:['’]s| is| it is| are| you go)\b[^.!:\n]*:(?!\d)"
     r"|here(?:['’]s| is) [^.!:\n]*\b(?:description|caption|sentence|summary)\b[^.!:\n]*[.!]"
     r")[*_]*\s*)+",
     re.IGNORECASE,
@@ -50,10 +47,6 @@ _CLAUSE_BREAK = re.compile(r"[,;:]| (?:and|while|with|which|who|that|as|but|then
 _AUXILIARY = re.compile(r"\b(?:is|are|was|were|has|have|can|appears?|seems?)\b")
 _LACKS_IS = re.compile(r"^((?:An?|The) (?:\w+ )?(?:person|man|woman|child|boy|girl|dog|cat|hand)) (?=\w+ing\b)")
 _LABEL = re.compile(r"^(?:An? (?:close-up|view|shot) of|(?:Two|Three|Four|Several) (?:\w+ ){0,2}\w+s (?:with|on)) ")
-_ACTOR = re.compile(r"\b(?:young |older |elderly )?(man|woman|boy|girl|person)\b", re.IGNORECASE)
-_CROWD = re.compile(r"\b(?:people|men|women|boys|girls|children)\b")
-_PRONOUNS = {"his": "their", "himself": "themselves", "herself": "themselves", "him": "them"}
-_PRONOUN = re.compile(r"\b(?:his|him|himself|herself|her)\b(?=( (?!and\b|in\b|on\b|with\b|is\b)\w)?)")
 
 
 def bare_answer(reply: str, finished: bool = True) -> str:
@@ -91,7 +84,7 @@ def plain_text(answer: str) -> str:
     return " ".join([*(Caption(text).sentence for text in whole), *last.split()])  # The last may have been cut off.
 
 
-def first_sentences(answer: str, finished: bool, count: int) -> str:
+def first_sentences(answer: str, finished: bool, count: int = 1) -> str:
     """Keep up to `count` whole sentences of an answer, without "The video shows". A refusal has none.
 
     If the model ran out of tokens inside its first sentence, only the unfinished clause is dropped.
@@ -105,11 +98,6 @@ def first_sentences(answer: str, finished: bool, count: int) -> str:
         first = first[: breaks[-1].start()]
     whole = rest if finished else [text for text in rest if Caption(text).sentence == text]
     return " ".join([Caption(_with_verb(first[:1].upper() + first[1:])).sentence, *whole[: count - 1]])
-
-
-def first_sentence(answer: str, finished: bool) -> str:
-    """Keep an answer's first sentence, as `first_sentences` does."""
-    return first_sentences(answer, finished, 1)
 
 
 def joined_repeats(captions: Iterable[Caption]) -> list[Caption]:
@@ -130,35 +118,3 @@ def _with_verb(text: str) -> str:
     if _LABEL.match(text):
         return f"The video shows {text[:1].lower()}{text[1:]}"
     return _LACKS_IS.sub(r"\1 is ", text)
-
-
-def settle_on_one_actor(sentences: list[str]) -> list[str]:
-    """Say "person" for an actor whom a small model calls now a man, now a woman and now a person.
-
-    "Man" and "woman" are taken for one actor only if their captions have a content word in common, or if the
-    captions switch back and forth. Nothing changes if the captions see several people at once.
-    """
-    named = [[word.lower() for word in _ACTOR.findall(sentence)] for sentence in sentences]
-    if any(len(names) > 1 for names in named) or sum(bool(_CROWD.search(text)) for text in sentences) > 1:
-        return sentences
-    content: defaultdict[str, set[str]] = defaultdict(set)
-    for names, sentence in zip(named, sentences, strict=True):
-        for name in names:
-            content[name].update(content_stems(_ACTOR.sub("", sentence)))
-    runs = Counter(name for name, _ in groupby(name for names in named for name in names if name != "person"))
-    if max(runs.values(), default=0) > 1 or (len(runs) == 1 and "person" in content):
-        confused = set(runs)
-    else:
-        confused = {name for name, other in permutations(runs, 2) if content[name] & content[other]}
-    return [
-        _neutral(text) if confused.intersection(names) else text for names, text in zip(named, sentences, strict=True)
-    ]
-
-
-def _neutral(sentence: str) -> str:
-    def pronoun(match: re.Match[str]) -> str:
-        return _PRONOUNS.get(match[0], "their" if match[1] else "them")
-
-    sentence = _PRONOUN.sub(pronoun, _ACTOR.sub("person", sentence))
-    sentence = re.sub(r"\b([Aa])n person\b", r"\1 person", sentence)
-    return sentence[:1].upper() + sentence[1:]
