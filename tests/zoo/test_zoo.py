@@ -11,10 +11,11 @@ from vidpara.pipeline import fingerprints
 from vidpara.pipeline.saving import as_stage
 
 LARGE_BACKBONE = {"summarizer-multilingual"}  # These are loaded and saved, but not run.
+SETTINGS_FOR_A_GPU = {"vlm-describer"}  # Its own tests run it with a mock server and a tiny model.
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", list_pretrained())
+@pytest.mark.parametrize("name", [name for name in list_pretrained() if name not in SETTINGS_FOR_A_GPU])
 def test_every_entry_runs_saves_and_reloads(name, tmp_path):
     def output(model):
         if isinstance(model, CaptionSummarizer):

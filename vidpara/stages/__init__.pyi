@@ -11,3 +11,4 @@ from .scenes import SceneProposer as SceneProposer
 from .scenes import WindowProposer as WindowProposer
 from .sectioner import FeatureSectioner as FeatureSectioner
 from .transcriber import SpeechTranscriber as SpeechTranscriber
+from .vlm_describer import VLMDescriber as VLMDescriber
