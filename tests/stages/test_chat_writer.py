@@ -4,6 +4,7 @@ import re
 import pytest
 from transformers import LlamaConfig, LlamaForCausalLM
 
+from tests.toys import films
 from tests.toys.backbones import byte_tokenizer
 from tests.toys.server import completion, failure, serving
 from vidpara.errors import DataError, ModelError, SettingError
@@ -57,6 +58,17 @@ def test_sentences_take_the_times_of_the_notes_that_they_cite(answer):
 def test_a_malformed_answer_is_an_error(reply):
     with pytest.raises(DataError, match=r"cannot be used|max_tokens=|refused"):
         write(reply)
+
+
+def test_a_video_whose_writer_failed_is_done_again(run, tmp_path):
+    film, prose = films.write(tmp_path / "a.mp4", ["red"]), ["Once upon a time.", "[1] Then a wall dries."]
+    with serving(lambda request: prose.pop(0) if request["model"] == "writer" else "A wall dries.") as server:
+        models = "--server", server.url, "--vlm", "toy", "--writer", "writer", "--no-check"
+        command = "caption", film, *models, "--output", f"{tmp_path}/out/"
+        assert run(*command)[0] != 0
+        assert not list(tmp_path.glob("out/a.*"))
+        assert run(*command)[0] == 0
+    assert (tmp_path / "out/a.txt").read_text().strip() == "Then a wall dries."
 
 
 def test_max_tokens_replaces_the_limit_that_follows_the_notes():
