@@ -29,7 +29,7 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 docs: install-dev  ## Build the manual's site in site/. A broken link fails it
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 DISABLE_MKDOCS_2_WARNING=true $(BIN)/mkdocs build --strict
 
 install: .venv/installed
 install-dev: .venv/installed-dev

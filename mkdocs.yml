@@ -50,6 +50,7 @@ nav:
   - README.md
   - Using:
       - docs/captioning.md
+      - docs/results-files.md
       - docs/speech.md
       - docs/servers.md
       - docs/summarizing.md
@@ -59,11 +60,16 @@ nav:
   - Training:
       - docs/fine-tuning.md
       - docs/your-data.md
+      - docs/caption-files.md
       - docs/datasets.md
       - docs/training.md
+      - docs/recipes.md
       - docs/evaluation.md
   - Models:
       - docs/papers.md
+      - vidpara/models/memory/README.md
+      - vidpara/models/vpcsum/README.md
+      - docs/extending.md
   - Results:
       - docs/results.md
       - docs/results/captioning.md

@@ -15,6 +15,7 @@ from .models import VLMParagraphCaptioner as VLMParagraphCaptioner
 from .pipeline import Pipeline as Pipeline
 from .records import Caption as Caption
 from .records import Paragraph as Paragraph
+from .records import Section as Section
 from .records import Segment as Segment
 from .selection.selection import Selection as Selection
 from .video.source import Video as Video
