@@ -171,7 +171,7 @@ def test_advice_on_columns_and_encodings_can_be_followed(command, then, run):
     Path("r.yaml").write_text(json.dumps({"output": "run"} | {k: {"class_path": v} for k, v in classes.items()}))
     Path("t.csv").write_text("video,one,two\na,Un café.,Un thé.\nb,Du pain.,Du riz.\n", encoding="utf-16")
     encoding = re.search(r"--\S+ utf-16", reply())[0].split()
-    columns = shlex.split(re.search(r"add (--.*)\.$", reply(*encoding))[1])
+    columns = shlex.split(re.search(r"--\S*columns ('.*?'|\w+=\w+)", reply(*encoding))[0])
     assert then in reply(*encoding, *columns)
 
 
