@@ -46,21 +46,14 @@ def spliced(source: CharadesDataModule, pool: int) -> tuple[VideoTextDataModule,
     return VideoTextDataModule(**tables, features=features, untimed_rows="references", step=1.0, batch_size=32), real
 
 
-def main() -> None:
-    flags = parser(__doc__)
-    flags.add_argument("--split", default="test", choices=["val", "test"], help="what to score; tune on val")
-    flags.add_argument("--pool", type=int, default=20, help="how many videos the irrelevant footage is from")
-    flags.add_argument("--epochs", type=int, default=8)
-    flags.add_argument("--seed", type=int, default=0)
-    options = flags.parse_args()
-    data, real = spliced(charades_mini.load(options.data), options.pool)
-    examples, scored, rows = data.examples(options.split), {}, []
-    for name, hparams in ROWS.items():
-        L.seed_everything(options.seed, verbose=False)
-        plain = {"exposure": False, "decay": False, "rerank": 0}
-        model = MemoryParagraphCaptioner.for_data(data, min_count=3, **plain, **hparams)
-        trainer = L.Trainer(max_epochs=options.epochs, limit_val_batches=0, enable_checkpointing=False, **TRAINER)
-        trainer.fit(model, data)
+def compare(
+    models: dict[str, MemoryParagraphCaptioner],
+    data: VideoTextDataModule,
+    real: dict[str, NDArray[np.bool_]],
+    split: str,
+) -> None:
+    examples, scored, rows = data.examples(split), {}, []
+    for name, model in models.items():
         paragraphs = model.generate(list(map(data.video, examples)))
         kept = [real[p.video_id][p.attention.times[p.attention.kept].astype(int)].mean() for p in paragraphs]
         spread = [p.attention.scores.std() for p in paragraphs if p.attention.scores is not None]
@@ -68,8 +61,27 @@ def main() -> None:
         scored[name] = evaluate(texts, {example.id: example.references for example in examples}, metrics=["cider"])
         cider = f"{scored[name].scores['cider']:.1f}", lead(scored[name], scored["Uniform"]) if spread else ""
         rows.append([name, f"{statistics.fmean(kept):.0%}", f"{np.mean(spread):.3f}" if spread else "", *cider])
-    print(f"{hardware()}. Split: {options.split}.\n")
     print_table(["", "Kept clips that are real", "Deviation of the scores", "CIDEr", "Over uniform"], rows)
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("--split", nargs="+", default=["test"], choices=["val", "test"], help="tune on val")
+    flags.add_argument("--pool", type=int, default=20, help="how many videos the irrelevant footage is from")
+    flags.add_argument("--epochs", type=int, default=8)
+    flags.add_argument("--seed", type=int, default=0)
+    options = flags.parse_args()
+    data, real = spliced(charades_mini.load(options.data), options.pool)
+    models = {}
+    for name, hparams in ROWS.items():
+        L.seed_everything(options.seed, verbose=False)
+        plain = {"exposure": False, "decay": False, "rerank": 0}
+        models[name] = model = MemoryParagraphCaptioner.for_data(data, min_count=3, **plain, **hparams)
+        trainer = L.Trainer(max_epochs=options.epochs, limit_val_batches=0, enable_checkpointing=False, **TRAINER)
+        trainer.fit(model, data)
+    for split in options.split:
+        print(f"{hardware()}. Split: {split}.\n")
+        compare(models, data, real, split)
 
 
 if __name__ == "__main__":

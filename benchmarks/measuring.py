@@ -14,10 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """Time `work`. On one CPU thread that is process time, which leaves out the turns of other programs."""
+
     def now() -> float:
         if device.type != "cpu":
             torch.accelerator.synchronize()
-        return time.perf_counter()
+        return time.process_time() if device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter()
 
     start = now()
     work()

@@ -58,14 +58,16 @@ def best(pair: Pair, device: torch.device) -> float:
     return min(seconds(pair.fast, device) for _ in range(3))
 
 
-def bfloat16(device: torch.device) -> None:
-    native = Runtime.choose(device).dtype == torch.bfloat16
-    rows = []
+def bfloat16(device: torch.device, ratios: dict[str, float]) -> None:
+    """Time bfloat16 autocast against our own float32, in turns, and so against the float32 baseline of `ratios`."""
+    native, rows = Runtime.choose(device).dtype == torch.bfloat16, []
     for name in ("memory_train", "memory_decode", "bmn", "proposal_captions") if native else ("memory_decode",):
-        full = best(pair := workloads.PAIRS[name](device), device)
-        with torch.autocast(device.type, torch.bfloat16):
-            rows.append([name, f"{full / best(pair, device):.2f}×"])
-    print_table(["", "Speed in bfloat16" if native else "Speed in bfloat16, which this device only emulates"], rows)
+        if name in ratios:
+            full = workloads.PAIRS[name](device).fast
+            half = torch.autocast(device.type, torch.bfloat16)(full)
+            full_time, half_time = np.min([(seconds(full, device), seconds(half, device)) for _ in range(3)], axis=0)
+            rows.append([name, f"{full_time / half_time:.2f}×", f"{ratios[name] * full_time / half_time:.1f}×"])
+    print_table(["bfloat16" if native else "bfloat16, emulated", "Over our float32", "Over the baseline"], rows)
 
 
 def cuda_graphs(device: torch.device) -> None:
@@ -91,7 +93,7 @@ def keyframes(device: torch.device) -> None:
     )
 
 
-def growth(device: torch.device) -> None:
+def growth(device: torch.device, names: list[str]) -> None:
     rows = []
     sizes = {"clips": 1500, "words": 600, "proposals": 1000}
     for name, *grown in [
@@ -99,6 +101,8 @@ def growth(device: torch.device) -> None:
         ("memory_decode", "clips", "words"),
         ("proposal_captions", "proposals"),
     ]:
+        if name not in names:
+            continue
         usual = workloads.PAIRS[name](device)
         memory, time = traced(usual.fast, usual, device)[1], best(usual, device)
         for size in grown:
@@ -149,8 +153,12 @@ def main() -> None:
     if device.type == "cuda":
         cuda_graphs(device)
     if options.extras:
-        for report in (bfloat16, keyframes, growth, loading):
-            report(device)
+        bfloat16(device, ratios)
+        growth(device, options.only)
+        if "memory_decode" in ratios:
+            keyframes(device)
+        if "memory_train" in ratios:
+            loading(device)
 
 
 if __name__ == "__main__":

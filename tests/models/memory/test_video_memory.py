@@ -1,4 +1,4 @@
-"""The settings that give the paper's own forms. `test_memory.py` compares the defaults with the equations."""
+"""The settings that give the paper's own forms. `test_decoder.py` compares the defaults with the equations."""
 
 import math
 
