@@ -1,46 +1,57 @@
-"""Caption generated videos of growing length with the real command, and report time and peak memory."""
+"""Caption long videos with the real command: a tape of six development videos, and that tape slowed to an hour."""
 
-import argparse
-import json
 import tempfile
 from pathlib import Path
 
 import av
-from common import hardware, print_table
+from common import hardware, parser, print_table
 from measuring import run_command
+from PIL import Image, ImageOps
+from zero_shot import paths_of
 
+from vidpara import export
+from vidpara.spans import spread
 from vidpara.video.reader import VideoReader
 
-RATE = 5
+RATE, SIZE = 2, (640, 360)
+TOLERANCE = 10.0  # Seconds from a join, within which a section's boundary finds it.
 
 
-def write_loop(path: Path, minutes: float) -> None:
-    """Play the sample video over and over, slowed so that each pass takes five minutes."""
-    frames = [frame.image for frame in VideoReader(Path(__file__).parents[1] / "examples/sample.mp4").sample(1 / 15)]
+def write_tape(path: Path, videos: list[Path], slowness: float) -> list[float]:
+    """Play the `videos` one after another. Return the times of the joins."""
+    tick, ends = 0, []
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", rate=RATE, width=640, height=360, options={"preset": "ultrafast"})
-        for tick in range(round(minutes * 60 * RATE)):
-            image = frames[tick * len(frames) // (300 * RATE) % len(frames)]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        stream = container.add_stream("libx264", rate=RATE, options={"preset": "ultrafast"})
+        stream.width, stream.height = SIZE
+        for video in videos:
+            for frame in VideoReader(video).sample(1 / RATE / slowness):
+                image = ImageOps.pad(Image.fromarray(frame.image), SIZE)
+                container.mux(stream.encode(av.VideoFrame.from_image(image)))
+                tick += 1
+            ends.append(tick / RATE)
         container.mux(stream.encode(None))
+    return ends[:-1]
 
 
-def measure(minutes: float, folder: Path) -> list[str]:
-    video, result = folder / "long.mp4", folder / "long.json"
-    write_loop(video, minutes)
-    seconds, memory = run_command("caption", video, "--output", result)
-    captions = json.loads(result.read_text())["results"]["long"]
-    told = f"{len(captions)}, from {captions[0]['timestamp'][0]:.0f} s to {captions[-1]['timestamp'][1]:.0f} s"
-    return [f"{minutes:g}", f"{seconds:.0f}", f"{memory:.2f}", told]
+def measure(videos: list[Path], slowness: float, folder: Path) -> list[str]:
+    tape, result = folder / "tape.mp4", folder / f"{slowness}.json"
+    joins = write_tape(tape, videos, slowness)
+    seconds, memory = run_command("caption", tape, "--output", result)
+    paragraph = export.load(result)
+    print(f"Joins at {joins}", export.render(paragraph, "text"), sep="\n")
+    found = sum(any(abs(section.start - join) <= TOLERANCE for section in paragraph.sections) for join in joins)
+    counts = [f"{len(paragraph.sections)}", f"{found} of {len(joins)}", f"{len(paragraph.captions)}"]
+    return [f"{paragraph.duration / 60:.0f}", f"{seconds:.0f}", f"{memory:.1f}", *counts]
 
 
 def main() -> None:
-    flags = argparse.ArgumentParser(description=__doc__)
-    flags.add_argument("--minutes", type=float, nargs="+", default=[6, 60])
+    paths = paths_of(parser(__doc__).parse_args().data, "ActivityNet", "report")
+    videos = [paths[position] for position in spread(len(paths), 6)]
+    to_an_hour = 3600 / sum(VideoReader(video).measure_duration() for video in videos)
     with tempfile.TemporaryDirectory() as folder:
-        rows = [measure(minutes, Path(folder)) for minutes in flags.parse_args().minutes]
+        rows = [measure(videos, slowness, Path(folder)) for slowness in (1.0, to_an_hour)]
     print(hardware())
-    print_table(["Minutes of video", "Seconds taken", "Peak memory, GB", "Sentences"], rows)
+    print_table(["Minutes of video", "Seconds taken", "Peak memory, GB", "Sections", "Joins found", "Sentences"], rows)
 
 
 if __name__ == "__main__":

@@ -110,15 +110,27 @@ class ActionCaptioner(VLMCaptioner):
                 scene.candidates.extend(filter(None, dict.fromkeys(written)))
         return looked
 
+    def scored(self, scenes: Sequence[Scene]) -> list[list[Caption]]:
+        """Return the candidates of each of one video's `scenes` with their confidences, best first."""
+        found = self._check.probabilities([scene.candidates for scene in scenes], [scene.look for scene in scenes])
+        scored = []
+        for scene, probabilities in zip(scenes, found, strict=True):
+            pairs = zip(scene.candidates, probabilities, strict=True)
+            captions = [Caption(text, visual_score=p * _worth(text), confidence=p) for text, p in pairs]
+            scored.append(sorted(captions, key=_score, reverse=True))
+        return scored
+
     def choose(self, scenes: Sequence[Scene]) -> list[Caption]:
         """Give each scene its best candidate or, if a surer scene has said that, a likely one that says more."""
         if not self.check:
             return list(map(_unchecked, scenes))
-        options = self._options(scenes)
+        scored = self.scored(scenes)
+        least = min(self.min_confidence, max((_confidence(one) for own in scored for one in own), default=0.0))
+        options = [[one for one in own if _confidence(one) >= least or wording.is_title(one.text)] for own in scored]
         chosen, said = [Caption("") for _ in scenes], list[set[str]]()
         for position in sorted((i for i, own in enumerate(options) if own), key=lambda i: -_score(options[i][0])):
             best, *others = options[position]
-            likely = [best, *(one for one in others if (one.confidence or 0.0) >= SECOND_CHOICE)]
+            likely = [best, *(one for one in others if _confidence(one) >= SECOND_CHOICE)]
             best = next((one for one in likely if not _repeats(one.text, said)), best)
             said.append(set(content_stems(best.text)))
             chosen[position] = self._worded(best, options[position], scenes[position])
@@ -138,25 +150,13 @@ class ActionCaptioner(VLMCaptioner):
         names = {field.name for field in fields(VLMCaptioner)}.difference(reset)
         return VLMCaptioner(**{name: getattr(self, name) for name in names})
 
-    def _options(self, scenes: Sequence[Scene]) -> list[list[Caption]]:
-        """List each scene's candidates that are likely enough, best first. A title is always kept."""
-        found = self._check.probabilities([scene.candidates for scene in scenes], [scene.look for scene in scenes])
-        least = min(self.min_confidence, max((p for own in found for p in own), default=0.0))
-        options = []
-        for scene, probabilities in zip(scenes, found, strict=True):
-            scored = zip(scene.candidates, probabilities, strict=True)
-            kept = [(text, p) for text, p in scored if p >= least or wording.is_title(text)]
-            captions = [Caption(text, visual_score=p * _worth(text), confidence=p) for text, p in kept]
-            options.append(sorted(captions, key=_score, reverse=True))
-        return options
-
     def _worded(self, best: Caption, options: Sequence[Caption], scene: Scene) -> Caption:
         """Name the actor of a scene's `best` caption, and at full detail add its description or a slide's text."""
         description, _, whole, reading = scene.answers[0]
         parts = [best, *(one for one in options if one.text == whole and best.text not in (whole, description))]
         noun = self._check.man_or_woman(scene.look)
         texts = [wording.with_actor(one.text, description, noun, one.text in knowledge().listed) for one in parts]
-        confidence = min(one.confidence or 0.0 for one in parts)
+        confidence = min(map(_confidence, parts))
         return replace(best, text=" ".join([*texts, reading]).strip(), confidence=confidence)
 
     def _look(self, video: Video, segments: Sequence[Segment]) -> list[Scene]:
@@ -235,6 +235,10 @@ def _worth(sentence: str) -> float:
 
 def _score(caption: Caption) -> float:
     return caption.visual_score or 0.0
+
+
+def _confidence(caption: Caption) -> float:
+    return caption.confidence or 0.0
 
 
 def _repeats(sentence: str, said: Sequence[set[str]]) -> bool:
