@@ -15,7 +15,7 @@ import pytest
 import vidpara
 from examples.make_clips import make_clips
 from tests.toys import launch
-from vidpara.cli import check_arguments
+from tests.toys.commands import check_arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -2,13 +2,19 @@
 
 import functools
 import inspect
+import signal
+import sys
+import threading
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+INTERRUPTED, TERMINATED = 130, 143  # The statuses that a shell gives after Ctrl-C and SIGTERM.
 
 
 class VidparaError(Exception):
@@ -93,3 +99,16 @@ def known_options(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return checked
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM raise ``SystemExit``, so that the block cleans up. By default Python would stop on the spot."""
+    if threading.current_thread() is not threading.main_thread():  # No other thread may handle signals.
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

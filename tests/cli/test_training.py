@@ -10,9 +10,9 @@ import torch
 import yaml
 
 from tests.toys import launch, official, world
+from tests.toys.commands import check_arguments
 from tests.toys.modules import MEMORY, FirstAction
 from vidpara import Pipeline, VidparaError, zoo
-from vidpara.cli import check_arguments
 from vidpara.data import ParagraphDataModule
 from vidpara.storage.submission import submission
 

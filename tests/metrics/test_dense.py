@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from vidpara import Caption, Paragraph, VidparaError, VidparaWarning
 from vidpara.metrics import DenseCider, DenseMeteor, Localization, SodaC, dense, evaluate_dense, meteor
-from vidpara.metrics.tokenization import coco_tokenize
+from vidpara.metrics.dense import coco_tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
 TIMES = ["precision", "recall", "f1"]

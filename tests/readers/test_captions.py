@@ -7,7 +7,7 @@ import pytest
 
 from vidpara import Caption, Paragraph, VidparaError, VidparaWarning
 from vidpara.cli.flags import add_columns
-from vidpara.metrics.tokenization import joined
+from vidpara.metrics.paragraph import joined
 from vidpara.readers.captions import read_entries, read_predictions, read_references, read_transcript
 
 LAYOUTS = {

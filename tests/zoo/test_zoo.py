@@ -7,7 +7,7 @@ import pytest
 from tests.toys import films, world
 from tests.toys.modules import CASES
 from vidpara import CaptionSummarizer, MemoryParagraphCaptioner, Paragraph, Pipeline, list_pretrained, zoo
-from vidpara.pipeline import fingerprints
+from vidpara.pipeline import saving
 from vidpara.pipeline.saving import as_stage
 
 LARGE_BACKBONE = {"summarizer-multilingual"}  # These are loaded and saved, but not run.
@@ -25,7 +25,7 @@ def test_every_entry_runs_saves_and_reloads(name, tmp_path):
         return (model if isinstance(model, Pipeline) else model.generate)(tmp_path / "a.mp4")
 
     def fingerprint(model):
-        return model.fingerprint() if isinstance(model, Pipeline) else fingerprints.fingerprint(model)
+        return model.fingerprint() if isinstance(model, Pipeline) else saving.fingerprint(model)
 
     films.write(tmp_path / "a.mp4", ["red"], seconds=1)
     model = as_stage(name)

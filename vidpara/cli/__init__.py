@@ -6,21 +6,18 @@ import json
 import os
 import re
 import shlex
-import signal
 import sys
-import threading
 import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, NoReturn
 
 from vidpara import __version__
-from vidpara.errors import VidparaError, VidparaWarning, reason
+from vidpara.errors import INTERRUPTED, TERMINATED, VidparaError, VidparaWarning, exiting_on_sigterm, reason
 
-INTERRUPTED, TERMINATED = 130, 143  # The statuses that a shell gives after Ctrl-C and SIGTERM.
 COMMANDS = {  # Name: its module in this package, and its summary.
     "caption": ("caption", "Describe videos, folders of videos, or feature files."),
     "summarize": ("summarize", "Make paragraphs from candidate captions, subtitles or transcripts."),
@@ -47,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if arguments is None else list(arguments))
     _running.set(options)
     # Lightning handles SIGTERM in training, where it first saves a checkpoint.
-    with warnings.catch_warnings(), nullcontext() if options.module in _RECIPE_MODULES else _exiting_on_sigterm():
+    with warnings.catch_warnings(), nullcontext() if options.module in _RECIPE_MODULES else exiting_on_sigterm():
         _show_warnings_plainly()
         try:
             return import_module(f"vidpara.cli.{options.module}").run(options)
@@ -70,13 +67,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 1
 
 
-def check_arguments(arguments: Sequence[str]) -> None:
-    """Parse a command line without running it or reading any data. Raise an exception if it is wrong."""
-    options = parse(list(arguments))
-    if hasattr(options, "rest"):  # A command that takes a recipe parses its own flags.
-        import_module(f"vidpara.cli.{options.module}").parse(options)
-
-
 def report(message: object) -> None:
     """Print a message to stderr, as one line."""
     print("vidpara:", *_with_flags(str(message), _running.get(Namespace())).splitlines(), file=sys.stderr)
@@ -94,19 +84,6 @@ def _with_flags(message: str, options: Namespace) -> str:
         return f"--data.columns {shlex.quote(json.dumps(ast.literal_eval(found[2])))}" if has_recipe else found[1]
 
     return _ARGUMENT.sub(argument, _COLUMNS.sub(columns, message))
-
-
-@contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """Unwind as after Ctrl-C, so that finished results are saved. By default Python would stop on the spot."""
-    if threading.current_thread() is not threading.main_thread():  # No other thread may handle signals.
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _show_warnings_plainly() -> None:

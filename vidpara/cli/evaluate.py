@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from vidpara.cli.flags import add_columns, add_encoding
 from vidpara.errors import DataError, SettingError, first_few, warn
-from vidpara.paths import PathLike
+from vidpara.paths import PathLike, check_not_input
 from vidpara.readers.captions import read_entries, read_references
 from vidpara.readers.entries import VideoCaptions
 from vidpara.records import Caption
 from vidpara.storage.atomic import write_json, write_text
-from vidpara.storage.inputs import check_not_input
 from vidpara.text.ids import match_ids
 
 if TYPE_CHECKING:

@@ -15,11 +15,11 @@ from vidpara.cli import report
 from vidpara.errors import DataError, SettingError, StorageError, VideoError, VidparaError, first_few
 from vidpara.export.formats import LAYOUTS, format_of
 from vidpara.export.html import to_index
+from vidpara.paths import check_not_input, list_inputs
 from vidpara.progress import track
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import check_writable, locked, write_text
-from vidpara.storage.inputs import check_not_input, list_inputs, name_inputs
-from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError
+from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError, name_inputs
 from vidpara.storage.saved_format import saved_files
 from vidpara.storage.text_files import read_bytes, read_lines
 

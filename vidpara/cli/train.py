@@ -21,10 +21,10 @@ from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError, SettingError, warn
 from vidpara.models import VidparaModule
 from vidpara.models.run_folder import RunFolder, supervising, trainer_settings
+from vidpara.paths import check_not_input
 from vidpara.pipeline.stage_training import ModelRecipe
 from vidpara.runtime import is_main_process
 from vidpara.storage.atomic import write_text
-from vidpara.storage.inputs import check_not_input
 from vidpara.storage.submission import write_submission
 from vidpara.storage.text_files import read_text
 

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from vidpara.data.examples import Event, Example, Splits, has_words
 from vidpara.data.stores import FeatureStore
 from vidpara.data.video_folder import VideoFacts, VideoFolder
-from vidpara.errors import DataError, ModelError, StorageError, first_few, warn
+from vidpara.errors import DataError, StorageError, first_few, warn
 from vidpara.progress import track
 from vidpara.records import FeatureSpec
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import cache_folder, digest
 from vidpara.storage.features import doubt_about, require_nonzero
-from vidpara.storage.saved_format import read_saved_json
+from vidpara.storage.text_files import read_json
 from vidpara.text.ids import IdIndex, near_miss
 
 OUTLIER_FACTOR = 10  # A video whose rows are this many times longer or shorter than the median's is reported.
@@ -63,8 +63,8 @@ class FeatureStats(NamedTuple):
         """
         version = digest([(store.version(key), duration) for key, duration in durations.items()])
         cached = cache_folder("statistics", f"{version}.json")
-        with suppress(DataError, ModelError):  # There is no cache yet, or it is damaged.
-            saved = read_saved_json(cached)
+        with suppress(DataError):  # There is no cache yet, or it is damaged.
+            saved = read_json(cached)
             return cls(**saved | {"spec": FeatureSpec(**saved["spec"])})
         stats = _read_stats(store, durations)
         if not stats.faults:

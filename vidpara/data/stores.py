@@ -13,11 +13,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vidpara.errors import DataError, SettingError, reason
-from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike, found_instead, frames_instead_of_videos
+from vidpara.paths import (
+    FEATURE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    PathLike,
+    files_under,
+    found_instead,
+    frames_instead_of_videos,
+)
 from vidpara.records import Features, FeatureSpec
 from vidpara.storage.caching import digest, file_version
 from vidpara.storage.features import from_array, read_features, require_nonzero
-from vidpara.storage.inputs import files_under
 from vidpara.storage.text_files import read_lines
 from vidpara.text.ids import IdIndex, youtube_id
 

@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
 from vidpara.data.stores import NumpyStore
-from vidpara.errors import DataError, ModelError, StorageError, VideoError, reason
-from vidpara.paths import VIDEO_SUFFIXES, PathLike, no_videos_message
+from vidpara.errors import DataError, StorageError, VideoError, reason
+from vidpara.paths import VIDEO_SUFFIXES, PathLike, files_under, no_videos_message
 from vidpara.progress import track
 from vidpara.runtime import Runtime, rank_and_world_size
 from vidpara.storage import hub
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import cache_folder, digest, file_fingerprint
 from vidpara.storage.features import write_features
-from vidpara.storage.inputs import files_under
-from vidpara.storage.saved_format import read_saved_json
+from vidpara.storage.text_files import read_json
 from vidpara.text.ids import IdIndex
 from vidpara.video.source import measure_duration
 
@@ -84,8 +83,8 @@ class VideoFolder:
 
     def _duration(self, key: str, fingerprint: str) -> float:
         cached = Path(self.cache or cache_folder(), "durations", f"{fingerprint}.json")
-        with suppress(DataError, ModelError):  # There is no cache yet, or it is damaged.
-            return read_saved_json(cached)
+        with suppress(DataError):  # There is no cache yet, or it is damaged.
+            return read_json(cached)
         duration = measure_duration(self.files[key])
         with suppress(StorageError):  # Without a cache, the next run only measures it again.
             write_json(cached, duration)

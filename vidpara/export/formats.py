@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from vidpara.errors import DataError, SettingError, first_few, known_options, require_choice, warn
 from vidpara.export import html, results, subtitles
-from vidpara.paths import VIDEO_SUFFIXES, PathLike, no_videos_message
+from vidpara.paths import VIDEO_SUFFIXES, PathLike, files_under, no_videos_message
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import write_text
-from vidpara.storage.inputs import files_under
 from vidpara.storage.submission import is_own_submission
 from vidpara.storage.text_files import parse_json, read_bytes, read_text
 from vidpara.text.ids import IdIndex
@@ -145,8 +144,7 @@ def load_all(
 
 def result_files(path: Path) -> list[Path]:
     """List what is read for `path`. Of a folder, that is its files in the format that holds the most."""
-    kinds = (".json", ".html", ".csv", ".vtt", ".srt", ".txt") if path.is_dir() else ()
-    return next(filter(None, (files_under(path, {suffix}) for suffix in kinds)), [path])
+    return files_under(path, {".json"}, {".html"}, {".csv"}, {".vtt"}, {".srt"}, {".txt"}) or [path]
 
 
 def attach_videos(paragraphs: Mapping[str, Paragraph], videos: Path) -> None:

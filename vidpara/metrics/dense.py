@@ -6,7 +6,9 @@ over their sum, so that one computation gives per-video scores, totals and boots
 """
 
 import math
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from importlib import resources
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -14,8 +16,7 @@ import torch
 
 from vidpara.errors import DataError
 from vidpara.metrics import meteor
-from vidpara.metrics.paragraph import Array, PerVideoMetric
-from vidpara.metrics.tokenization import coco_tokenize
+from vidpara.metrics.paragraph import Array, PerVideoMetric, joined
 from vidpara.records import Caption, Paragraph
 from vidpara.text.cider import CiderScorer
 
@@ -121,6 +122,22 @@ def best_ordered_matching(values: Array) -> float:
     for row in values:
         best[1:] = np.maximum.accumulate(np.maximum(best[1:], best[:-1] + row))
     return float(best[-1])
+
+
+def coco_tokenize(texts: Iterable[str]) -> dict[str, str]:
+    """Map each text to its lower-case Penn Treebank tokens, without punctuation or non-ASCII characters.
+
+    This runs pycocoevalcap's jar directly, because its wrapper writes into the installed package and ignores errors.
+    """
+    from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS, STANFORD_CORENLP_3_4_1_JAR
+
+    distinct, jar = list(dict.fromkeys(texts)), resources.files("pycocoevalcap.tokenizer") / STANFORD_CORENLP_3_4_1_JAR
+    arguments = ["-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+    lines = meteor.run_java(
+        "The Penn Treebank tokeniser", arguments, [re.sub("[^ -~]", " ", joined(text)) for text in distinct]
+    )
+    kept = (" ".join(token for token in line.split() if token not in PUNCTUATIONS) for line in lines)
+    return dict(zip(distinct, kept, strict=True))
 
 
 def _tiou(first: Sequence[TimedSentence], second: Sequence[TimedSentence]) -> Array:

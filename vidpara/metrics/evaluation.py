@@ -11,8 +11,20 @@ from vidpara.errors import DataError, first_few, known_options, require_choice, 
 from vidpara.metrics import dense
 from vidpara.metrics.dense import DenseVideo, TimedCaptions, as_timed
 from vidpara.metrics.meteor import JavaError
-from vidpara.metrics.paragraph import Array, Bleu, Cider, Diversity, Meteor, ParagraphMetric, Repetition, RougeL, Scored
-from vidpara.metrics.tokenization import erased_by_letters, joined, protocol_for
+from vidpara.metrics.paragraph import (
+    Array,
+    Bleu,
+    Cider,
+    Diversity,
+    Meteor,
+    ParagraphMetric,
+    Repetition,
+    RougeL,
+    Scored,
+    erased_by_letters,
+    joined,
+    protocol_for,
+)
 from vidpara.records import Text
 from vidpara.text.ids import match_ids, near_miss
 

@@ -27,12 +27,12 @@ from vidpara.runtime import Runtime, pad_rows
 from vidpara.storage import hub
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import digest, tensors_fingerprint
-from vidpara.storage.checkpoints import CLASS_KEY, read_checkpoint
 from vidpara.storage.features import check_features
 from vidpara.storage.migrations import upgrade_settings
-from vidpara.storage.pretrained import Pretrained, class_name
-from vidpara.storage.saved_format import VOCABULARY, read_saved_json
-from vidpara.storage.weights import load_weights, read_weights, write_weights
+from vidpara.storage.pretrained import Pretrained, class_name, require_class
+from vidpara.storage.saved_format import VOCABULARY
+from vidpara.storage.text_files import read_json
+from vidpara.storage.weights import CLASS_KEY, load_weights, read_checkpoint, read_weights, write_weights
 from vidpara.video.source import Video, VideoLike
 
 COMMITS_KEY = "vidpara_hub_commits"
@@ -566,16 +566,14 @@ class VidparaModule(L.LightningModule, Pretrained):
     @classmethod
     def _load(cls, folder: Path, hparams: dict[str, Any], overrides: dict[str, Any]) -> Self:
         if "vocabulary" in cls.constructor_parameters():
-            hparams["vocabulary"] = read_saved_json(folder / VOCABULARY)
+            hparams["vocabulary"] = read_json(folder / VOCABULARY)
         model, strict = cls._build_saved(hparams, overrides)
         return model._fill(read_weights(folder), folder, strict)
 
     @classmethod
     def _load_checkpoint(cls, path: Path, overrides: dict[str, Any]) -> Self:
         checkpoint = read_checkpoint(path)
-        saved_as = str(checkpoint.get(CLASS_KEY, cls.__name__))
-        if saved_as.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
-            raise ModelError(f"{path}: holds a {saved_as}, not a {cls.__name__}. Load it with its own class.")
+        require_class(cls, str(checkpoint.get(CLASS_KEY, cls.__name__)), path)
         try:
             hparams = upgrade_settings(cls, _public(checkpoint.get("hyper_parameters", {})))
             model, strict = cls._build_saved(hub.located(hparams, checkpoint.get(COMMITS_KEY, {}), path), overrides)

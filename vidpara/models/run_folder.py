@@ -14,16 +14,22 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from torch.optim.lr_scheduler import LambdaLR
 
-from vidpara.errors import ModelError, SettingError, StorageError, known_options, reason, require_choice, warn
+from vidpara.errors import (
+    TERMINATED,
+    ModelError,
+    SettingError,
+    StorageError,
+    known_options,
+    reason,
+    require_choice,
+    warn,
+)
 from vidpara.models.base import VidparaModule
 from vidpara.paths import PathLike
 from vidpara.storage.atomic import locked, remove_leftovers, writing
 from vidpara.storage.caching import file_fingerprint
-from vidpara.storage.checkpoints import progress_of, read_checkpoint
-from vidpara.storage.weights import WEIGHTS
+from vidpara.storage.weights import WEIGHTS, progress_of, read_checkpoint
 from vidpara.training.identity import CHECKPOINT, MODEL, Run, RunRecord, describe_settings
-
-TERMINATED = 128 + signal.SIGTERM  # The status that a shell gives to a process that SIGTERM ended.
 
 
 class RunFolder(Checkpoint):

@@ -19,8 +19,8 @@ from vidpara.errors import DataError, require_choice
 from vidpara.metrics import evaluate
 from vidpara.models import VidparaModule
 from vidpara.models.results import paragraph_scores
-from vidpara.pipeline.fingerprints import fingerprint
 from vidpara.pipeline.roles import ROLES
+from vidpara.pipeline.saving import fingerprint
 from vidpara.pipeline.stage_training import ModelRecipe, ProcessGroup, StageTraining, check_trainer_options
 from vidpara.progress import track
 from vidpara.readers.captions import read_entries
@@ -84,7 +84,7 @@ class Fitting:
 
     def fit(self, tune: bool) -> None:
         """Train, tune if asked, and only then update the pipeline, so that a failure leaves it as it was."""
-        stages, val = self.run(describe_val=tune)
+        stages, val = self._train_stages(describe_val=tune)
         for role, stage in stages.items():
             setattr(self.pipeline, role, stage)
         if val:
@@ -92,7 +92,7 @@ class Fitting:
         for name in [*stages, "visual_weight", "selection", "runtime"]:  # Each rank stays on its own GPU.
             setattr(self.target, name, getattr(self.pipeline, name))
 
-    def run(self, describe_val: bool = True) -> tuple[dict[str, Any], list[Example]]:
+    def _train_stages(self, describe_val: bool) -> tuple[dict[str, Any], list[Example]]:
         """Return the trained stages and, if `describe_val`, the validation videos with their candidates."""
         describe_val = describe_val and self.pipeline.describer is None  # A describer leaves nothing to tune.
         train, val = self.data.examples("train"), self.data.splits.get("val", [])

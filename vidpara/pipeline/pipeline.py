@@ -15,7 +15,6 @@ from vidpara.backbones.video_opener import VideoOpener
 from vidpara.errors import DataError, ModelError, VideoError, VidparaError, first_few, known_options, require_known
 from vidpara.paths import PathLike
 from vidpara.pipeline import saving
-from vidpara.pipeline.fingerprints import fingerprint
 from vidpara.pipeline.key_speech import with_key_speech
 from vidpara.pipeline.roles import (
     ROLES,
@@ -183,7 +182,7 @@ class Pipeline(Pretrained):
         """
         cls.check_options(overrides)
         path = open_source(source or zoo.DEFAULTS["Pipeline"], revision, token, cache_dir, overrides)
-        if is_checkpoint(path) or "stages" not in read_config(path)[1]:
+        if is_checkpoint(path) or "stages" not in read_config(path).settings:
             return cls(describer=overrides.pop("describer", path), **overrides)
         return super().from_pretrained(path, **overrides)
 
@@ -372,7 +371,7 @@ class Pipeline(Pretrained):
 
     def fingerprint(self) -> str:
         """Return a digest of the weights, settings and precision that a paragraph depends on."""
-        stages = {role: fingerprint(stage) for role, stage in self.stages.items()}
+        stages = {role: saving.fingerprint(stage) for role, stage in self.stages.items()}
         return digest(self._settings(), stages, self.runtime.dtype)
 
     def _segments(self, video: Video) -> list[Segment]:

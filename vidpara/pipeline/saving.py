@@ -1,14 +1,20 @@
-"""Saving and loading a pipeline's stages."""
+"""Saving and loading a pipeline's stages, and identifying them for cache keys."""
 
+import dataclasses
 import os
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from vidpara.errors import ModelError
 from vidpara.pipeline.roles import ROLES
+from vidpara.storage import hub
+from vidpara.storage.caching import digest, tensors_fingerprint
 from vidpara.storage.pretrained import class_name, is_checkpoint, locate, vidpara_class
 from vidpara.storage.saved_format import read_config
+from vidpara.storage.weights import checkpoint_class
 
 
 def as_stage(stage: Any) -> Any:
@@ -20,13 +26,11 @@ def as_stage(stage: Any) -> Any:
     if not isinstance(stage, str | os.PathLike):
         return stage
     if is_checkpoint(stage):
-        from vidpara.storage.checkpoints import checkpoint_class
-
         source = Path(stage).expanduser()
         name = checkpoint_class(source)
     else:
         source = locate(stage)
-        name, _ = read_config(source)
+        name = read_config(source).class_name
     if (cls := vidpara_class(name)) is None:
         raise ModelError(
             f"{stage}: holds a {name}, and vidpara imports no class but its own. Load it with that "
@@ -67,3 +71,20 @@ def load_stages(classes: Mapping[str, str], folder: Path, handed_back: Container
             )
         stages[role] = as_stage(folder / role)
     return stages
+
+
+def fingerprint(stage: object) -> str:
+    """Digest a stage's class, settings and weights, unless it has a ``fingerprint`` method of its own."""
+    if callable(own := getattr(stage, "fingerprint", None)):
+        return str(own())
+    state: Any
+    if isinstance(stage, torch.nn.Module):
+        state = dict(getattr(stage, "hparams", {})), tensors_fingerprint(stage.state_dict().values())
+    elif dataclasses.is_dataclass(stage) and not isinstance(stage, type):
+        settings = dataclasses.asdict(stage)  # Those that are not compared, such as a timeout, change no result.
+        state = {field.name: settings[field.name] for field in dataclasses.fields(stage) if field.compare}
+        if "model" in state and not state.get("server"):
+            state["model"] = hub.fingerprint(str(state["model"]))
+    else:  # An attribute with no stable repr makes the digest differ, which errs towards redoing work.
+        state = {name: repr(value) for name, value in getattr(stage, "__dict__", {}).items()}
+    return digest(class_name(type(stage)), state)

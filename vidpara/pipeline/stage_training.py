@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +17,17 @@ import lightning as L
 import torch
 
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import ModelError, SettingError, VidparaError, require_known
+from vidpara.errors import (
+    INTERRUPTED,
+    TERMINATED,
+    ModelError,
+    SettingError,
+    VidparaError,
+    exiting_on_sigterm,
+    require_known,
+)
 from vidpara.models import RunFolder, VidparaModule
-from vidpara.models.run_folder import TERMINATED, trainer_settings
+from vidpara.models.run_folder import trainer_settings
 from vidpara.progress import track
 from vidpara.storage.atomic import write_text
 from vidpara.storage.caching import digest
@@ -213,18 +220,11 @@ def _listed(callbacks: L.Callback | Sequence[L.Callback] | None) -> list[L.Callb
 
 def _run_attached(command: list[str], environment: dict[str, str]) -> int:
     """Run a child process and return its status. If this process is interrupted or terminated, stop the child too."""
-
-    def terminate(*_: Any) -> None:
-        raise SystemExit(TERMINATED)
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
     with subprocess.Popen(command, env=environment, stdout=sys.__stderr__) as child:
-        previous = signal.signal(signal.SIGTERM, terminate) if in_main_thread else None
         try:
-            return child.wait()
+            with exiting_on_sigterm():
+                return child.wait()
         finally:
-            if in_main_thread:
-                signal.signal(signal.SIGTERM, previous)
             if child.poll() is None:
                 child.send_signal(signal.SIGINT)  # On this signal, Lightning also stops the ranks that it started.
                 child.wait()
@@ -241,7 +241,7 @@ def _run_handed_over(handover: Path) -> None:
         write_text(handover / "error", str(error))
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(INTERRUPTED)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from vidpara.errors import DataError, UnclearError, first_few, warn
-from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike
+from vidpara.paths import FEATURE_SUFFIXES, VIDEO_SUFFIXES, PathLike, files_under
 from vidpara.readers.columns import Columns, SourceRecord
 from vidpara.readers.documents import as_document, records_in
 from vidpara.readers.entries import VideoCaptions
@@ -17,7 +17,6 @@ from vidpara.readers.plain_text import parse_plain_text
 from vidpara.readers.subtitles import SUBTITLE_SUFFIXES, looks_like_subtitles, parse_subtitles
 from vidpara.readers.tables import EXCEL_SUFFIXES, looks_like_table, parse_csv, read_workbook
 from vidpara.records import Text
-from vidpara.storage.inputs import files_under
 from vidpara.storage.text_files import parse_json, read_bytes, read_text
 from vidpara.text.ids import match_ids
 
@@ -141,7 +140,7 @@ def _read_file(path: Path, columns: Columns, strict: bool, encoding: str | None)
 def _read_folder(folder: Path, columns: Columns, strict: bool, encoding: str | None) -> dict[str, VideoCaptions]:
     entries: dict[str, VideoCaptions] = {}
     empty = []
-    for file in next(filter(None, (files_under(folder, suffixes) for suffixes in _FOLDER_KINDS)), []):
+    for file in files_under(folder, *_FOLDER_KINDS):
         if file.suffix.lower() != ".json" and not read_bytes(file).strip():  # The result for a blank video.
             found = {file.stem: VideoCaptions([], sentences=True)}
             empty.append(file.name)

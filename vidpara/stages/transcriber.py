@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from vidpara.errors import DataError
-from vidpara.paths import FEATURE_SUFFIXES, PathLike
+from vidpara.paths import FEATURE_SUFFIXES, PathLike, files_under
 from vidpara.progress import track
 from vidpara.readers.captions import read_transcript
 from vidpara.readers.entries import VideoCaptions
@@ -18,7 +18,6 @@ from vidpara.records import Caption
 from vidpara.runtime import Runtime
 from vidpara.storage import hub
 from vidpara.storage.caching import digest, file_fingerprint
-from vidpara.storage.inputs import files_under
 from vidpara.storage.pretrained import Pretrained
 from vidpara.text.fragments import join_fragments
 from vidpara.text.ids import IdIndex

@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from vidpara.errors import ModelError, reason
+from vidpara.errors import ModelError, VidparaError, reason
 from vidpara.paths import PathLike, project_folders
 from vidpara.storage.atomic import atomic_file
 from vidpara.storage.caching import folder_fingerprint
@@ -25,7 +25,7 @@ Token = str | bool | None
 
 BACKBONE_SETTINGS = ("model", "vlm", "encoder", "extractor", "summarizer")  # The arguments that name another model.
 _SAVED_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]  # Never a pickle.
-_LOCAL_NAME = re.compile(r"([^/]+)#([0-9a-f]{16})")
+LOCAL_NAME = re.compile(r"([^/]+)#([0-9a-f]{16})")
 
 # Backbones load on first use, long after `from_pretrained` has returned. So its token and cache folder are kept
 # here, by repo, and not on the model, where a checkpoint or a pickle would pick up the token.
@@ -49,7 +49,7 @@ def local_folder(name: str) -> Path | None:
 
     if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
         return Path(name).expanduser()
-    if local := _LOCAL_NAME.fullmatch(name):
+    if local := LOCAL_NAME.fullmatch(name):
         if folder := _find(local[1], local[2]):
             return folder
         raise ModelError(
@@ -68,7 +68,7 @@ def local_folder(name: str) -> Path | None:
 
 def fingerprint(name: str) -> list[str]:
     """Identify a model for a cache key: a folder by its contents, and a hub model by its commit."""
-    if local := _LOCAL_NAME.fullmatch(portable_name(name)):
+    if local := LOCAL_NAME.fullmatch(portable_name(name)):
         return [local[2]]
     return [name.partition("@")[0], *filter(None, [commit(name)])]
 
@@ -108,7 +108,7 @@ def download(name: str, revision: str | None = None) -> Path:
     repo, snapshot = name.partition("@")[0], config_file(name, revision).parent
     try:
         read_config(snapshot)  # Refuse another library's model before downloading its weights.
-    except ModelError as error:
+    except VidparaError as error:
         raise ModelError(f"{repo}: {str(error).removeprefix(f'{snapshot}/')}") from None
     with _downloading(repo):
         options = {"revision": snapshot.name, "allow_patterns": _SAVED_FILES, **_access.get(repo, {})}
@@ -141,7 +141,7 @@ def located(settings: Mapping[str, Any], commits: Mapping[str, str], saved: Path
     for key in BACKBONE_SETTINGS:
         if (name := settings.get(key)) not in backbones(settings):
             continue
-        if local := _LOCAL_NAME.fullmatch(name):
+        if local := LOCAL_NAME.fullmatch(name):
             _find(local[1], local[2], saved)
         elif commits.get(name) and "@" not in name and commits[name] != _cached_commit(name):
             found[key] = name if os.path.isdir(name) else f"{name}@{commits[name]}"  # noqa: PTH112

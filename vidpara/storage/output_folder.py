@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,29 @@ class Settings(NamedTuple):
 
     digest: Callable[[Path, str], str]
     earlier: Callable[[Path], Collection[str]] = lambda _: ()
+
+
+def name_inputs(paths: Sequence[Path]) -> dict[str, Path]:
+    """Name each file by its stem. Files that share a stem get the part of their paths that differs."""
+    by_stem = defaultdict(list)
+    for path in paths:
+        by_stem[path.stem.casefold()].append(path)
+    names = {}
+    for same_stem in by_stem.values():
+        if len(same_stem) == 1:
+            names[same_stem[0]] = same_stem[0].stem
+            continue
+        root = os.path.commonpath([path.absolute().parent for path in same_stem])
+        names |= {path: "__".join(path.absolute().relative_to(root).parts) for path in same_stem}
+    named: dict[str, Path] = {}
+    taken = set()
+    for path in paths:
+        name = names[path]
+        while name.casefold() in taken:  # Such as A.mp4 and a.mp4, which are one file on some systems.
+            name = f"{names[path]}-{digest(name)[:_SUFFIX_LENGTH]}"
+        taken.add(name.casefold())
+        named[name] = path
+    return named
 
 
 class OutputFolder:

@@ -1,22 +1,34 @@
-"""``save_pretrained`` and ``from_pretrained``, for everything that has a saved folder."""
+"""``save_pretrained`` and ``from_pretrained``, for everything that has a saved folder. A damaged one is refused."""
 
 import dataclasses
 import inspect
+import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, get_args
+
+import torch
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
 
 from vidpara import zoo
-from vidpara.errors import ModelError, SettingError, StorageError, known_options, reason, require_known
+from vidpara.errors import ModelError, SettingError, StorageError, VidparaError, known_options, reason, require_known
 from vidpara.paths import PathLike
+from vidpara.records import FeatureSpec
 from vidpara.runtime import is_main_process
 from vidpara.storage import hub, migrations
 from vidpara.storage.atomic import atomic_folder, write_text
-from vidpara.storage.checkpoints import read_checkpoint
-from vidpara.storage.config_checks import checking_config
-from vidpara.storage.saved_format import CONFIG, open_saved, read_saved_json, saved_files, write_config
+from vidpara.storage.saved_format import CONFIG, VOCABULARY, read_config, saved_files, write_config
+from vidpara.storage.text_files import read_json
+from vidpara.storage.weights import WEIGHTS, read_checkpoint
+
+# Counts that cost time or memory without sizing any weight, so that comparing shapes does not test them.
+_COUNT_LIMITS = {"beams": 10**3, "steps": 5 * 10**3, "history": 10**6, "max_words": 10**6}
+_COUNT_LIMITS |= dict.fromkeys(["heads", "layers", "encoder_layers", "decoder_layers"], 10**3)
+_VALIDATION = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 def locate(source: PathLike, revision: str | None = None) -> Path:
@@ -55,11 +67,11 @@ def _all_settings(path: Path) -> list[Mapping[str, Any]]:
     """List the constructor arguments of a saved model, and of those that are saved inside it."""
     if is_checkpoint(path):
         return [read_checkpoint(path).get("hyper_parameters", {})]
-    return [open_saved((path / file).parent).settings for file in saved_files(path) if _is_model_config(path / file)]
+    return [read_config((path / file).parent).settings for file in saved_files(path) if _is_model_config(path / file)]
 
 
 def _is_model_config(file: Path) -> bool:
-    return file.name == CONFIG and file.is_file() and "format_version" in read_saved_json(file)
+    return file.name == CONFIG and file.is_file() and "format_version" in read_json(file)
 
 
 def is_saved_by_vidpara(source: PathLike) -> bool:
@@ -78,6 +90,12 @@ def class_name(cls: type) -> str:
     """Name a class as ``config.json`` does. vidpara's own go by their bare names, so their modules can move."""
     is_ours = cls.__module__.startswith("vidpara.")
     return cls.__name__ if is_ours else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def require_class(cls: type, saved_name: str, source: PathLike) -> None:
+    """Refuse to load as `cls` a `source` that was saved from neither it nor a base of it."""
+    if saved_name.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
+        raise ModelError(f"{source}: holds a {saved_name}, not a {cls.__name__}. Load it with its own class.")
 
 
 def vidpara_class(name: str) -> Any:
@@ -143,13 +161,12 @@ class Pretrained:
         path = open_source(source, revision, token, cache_dir, overrides)
         if is_checkpoint(path):
             return cls._load_checkpoint(path, overrides)
-        saved = open_saved(path)
-        if saved.class_name.rpartition(".")[2] not in {base.__name__ for base in cls.__mro__}:
-            raise ModelError(f"{source}: holds a {saved.class_name}, not a {cls.__name__}. Load it with its own class.")
+        saved = read_config(path)
+        require_class(cls, saved.class_name, source)
         if dataclasses.is_dataclass(cls):
             require_known(cls.__name__, overrides, inspect.signature(cls).parameters)
         settings = hub.located(migrations.upgrade_settings(cls, saved.settings), saved.commits, path)
-        with checking_config(cls, path, settings, overrides):
+        with _checking_config(cls, path, settings, overrides):
             return cls._load(path, settings, overrides)
 
     @known_options
@@ -206,3 +223,70 @@ def _model_card(cls: type, repo_id: str, description: str, folder: Path) -> str:
         f"model = {cls.__name__}.from_pretrained({repo_id!r})\n```\n\n"
         f"## Settings\n\n```json\n{config}```\n"
     )
+
+
+@contextmanager
+def _checking_config(
+    cls: type, folder: Path, settings: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Iterator[None]:
+    """Guard a block that builds `cls` from a saved folder: whatever it raises becomes a line that names the file.
+
+    For vidpara's own classes, each setting must first be of the type that the constructor declares, and the network
+    that they describe must have the shapes of the saved weights.
+
+    Args:
+        cls: The class being built.
+        folder: The saved folder.
+        settings: The settings read from its ``config.json``.
+        overrides: The settings that the caller replaced.
+    """
+    try:
+        if cls.__module__.startswith("vidpara."):
+            _check_types(cls, {name: value for name, value in settings.items() if name not in overrides})
+            if issubclass(cls, torch.nn.Module) and not overrides:
+                _check_shapes(cls, folder, settings)
+        yield
+    except (ImportError, OSError):
+        raise
+    except Exception as error:  # A number that is out of range can make a constructor raise anything.
+        if isinstance(error, VidparaError) and (overrides or not isinstance(error, SettingError)):
+            raise
+        remedy = "Check the keywords given, and this file" if overrides else "Restore the file, or save it again"
+        raise ModelError(
+            f"{folder / CONFIG}: these settings do not make a {cls.__name__} ({reason(error)}). {remedy}."
+        ) from error
+
+
+def _check_types(cls: type, settings: Mapping[str, Any]) -> None:
+    for name, parameter in inspect.signature(cls, eval_str=True).parameters.items():
+        if (value := settings.get(name)) is None or parameter.annotation is parameter.empty:
+            continue
+        records = (
+            [FeatureSpec] if name == "features" else filter(dataclasses.is_dataclass, get_args(parameter.annotation))
+        )
+        annotation: Any = next(iter(records), parameter.annotation)  # A record is saved as a dict of its fields.
+        if name in _COUNT_LIMITS:
+            annotation = Annotated[int, Field(ge=0, le=_COUNT_LIMITS[name])]
+        elif annotation in (int, bool):  # As in Python, any number will do.
+            annotation = float | bool
+        try:
+            TypeAdapter(list[annotation], config=_VALIDATION).validate_json(json.dumps([value]), strict=True)
+        except ValidationError:
+            raise ValueError(f"{name} cannot be {value!r:.40}") from None
+
+
+def _check_shapes(cls: type, folder: Path, settings: Mapping[str, Any]) -> None:
+    """Build the network with no memory behind it. One that loads a backbone takes its size from that instead."""
+    if not (settings.get("features") or settings.get("encoder_config")):
+        return
+    try:
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            saved = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (OSError, SafetensorError):
+        return  # Reading the weights will say what is wrong with them.
+    vocabulary = folder / VOCABULARY
+    with torch.device("meta"):
+        network = cls(**settings, **{"vocabulary": read_json(vocabulary)} if vocabulary.exists() else {})
+    for name, tensor in network.state_dict().items():
+        if saved.get(name, shape := list(tensor.shape)) != shape:
+            raise ValueError(f"they give {name} the shape {shape}, and the saved one has {saved[name]}")

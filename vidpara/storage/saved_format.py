@@ -1,4 +1,4 @@
-"""The ``config.json`` at the top of every saved folder, and the other JSON files that vidpara writes for itself."""
+"""The ``config.json`` at the top of every saved folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from vidpara.errors import ModelError, VidparaError
 from vidpara.paths import PathLike
 from vidpara.storage.atomic import finish_commit, relative_files, write_json
 from vidpara.storage.migrations import upgrade_config
-from vidpara.storage.text_files import parse_json, read_bytes
+from vidpara.storage.text_files import read_json
 
 FORMAT_VERSION = 1
 
@@ -32,15 +32,6 @@ class SavedConfig(NamedTuple):
     files: list[str]
 
 
-def read_saved_json(path: PathLike) -> Any:
-    """Read a JSON file that vidpara wrote. It is always UTF-8."""
-    try:
-        text = read_bytes(path).decode("utf-8-sig")  # An editor may have added a byte order mark.
-    except UnicodeDecodeError:
-        raise ModelError(f"{path}: not UTF-8, as vidpara wrote it. Copy it again, or save it as UTF-8.") from None
-    return parse_json(text, str(path))
-
-
 def write_config(
     folder: Path, class_name: str, settings: dict[str, Any], commits: Mapping[str, str] | None = None
 ) -> None:
@@ -52,12 +43,7 @@ def write_config(
     write_json(folder / CONFIG, config)
 
 
-def read_config(folder: Path) -> tuple[str, dict[str, Any]]:
-    """Return a saved folder's class name and constructor arguments."""
-    return open_saved(folder)[:2]
-
-
-def open_saved(folder: Path) -> SavedConfig:
+def read_config(folder: Path) -> SavedConfig:
     """Read a saved folder's ``config.json``, after completing any interrupted save."""
     finish_commit(folder)
     return _parse_config(folder)
@@ -90,7 +76,7 @@ def _parse_config(folder: Path) -> SavedConfig:
     path = folder / CONFIG
     if not path.is_file():
         raise ModelError(f"{folder}: there is no {CONFIG} in it. Give a folder that save_pretrained wrote.")
-    match config := read_saved_json(path):
+    match config := read_json(path):
         case {"format_version": int(version)}:
             check_version(version, path)
             config = {"commits": {}} | upgrade_config(config)

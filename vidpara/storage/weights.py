@@ -1,8 +1,10 @@
-"""A module's weights: writing and reading their safetensors file, and loading them into the module."""
+"""A module's weights in safetensors files and Lightning checkpoints. Reading either runs no code from it."""
 
+import pickle
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -10,9 +12,12 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from vidpara.errors import ModelError, first_few, reason, warn
+from vidpara.paths import PathLike
 from vidpara.storage.atomic import atomic_file
+from vidpara.storage.migrations import unnamed_class
 
 WEIGHTS = "model.safetensors"
+CLASS_KEY = "vidpara_class"  # In a checkpoint.
 
 
 def write_weights(weights: Mapping[str, Tensor], folder: Path) -> None:
@@ -72,6 +77,43 @@ def load_weights(
     if unused := [name for name in weights if name not in state]:
         warn(f"{source}: these saved weights are not used: {_parts(unused, loaded)}.")
     return loaded
+
+
+def read_checkpoint(path: PathLike) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU. Refuse one that is damaged, or holds more than tensors and plain values."""
+    if not Path(path).is_file():
+        raise ModelError(f"{path}: there is no such checkpoint. Check the path.")
+    try:
+        checkpoint = torch.load(path, "cpu", weights_only=True, mmap=True)
+        checkpoint["state_dict"].keys()
+    except (
+        OSError,
+        RuntimeError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise ModelError(
+            f"{path}: not a checkpoint that loads safely ({reason(error)}). Give another, or delete it."
+        ) from None
+    return checkpoint
+
+
+def progress_of(checkpoint: dict[str, Any]) -> dict[str, int]:
+    """Return how far a checkpoint's run had come, under the names of the Trainer's limits."""
+    epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["started"]
+    return {"max_epochs": epochs, "max_steps": checkpoint["global_step"]}
+
+
+def checkpoint_class(path: PathLike) -> str:
+    """Name the class of the module in a checkpoint, as a saved folder's ``config.json`` would."""
+    checkpoint = read_checkpoint(path)
+    if isinstance(name := checkpoint.get(CLASS_KEY) or unnamed_class(checkpoint.get("hyper_parameters", {})), str):
+        return name
+    raise ModelError(f"{path}: the checkpoint does not name its class. Load it with that class's from_pretrained.")
 
 
 def _not_finite(weights: Mapping[str, Tensor]) -> list[str]:

@@ -8,7 +8,6 @@ import dataclasses
 import inspect
 import json
 import os
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -18,12 +17,12 @@ from lightning.pytorch import callbacks
 
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError
-from vidpara.storage import migrations
+from vidpara.storage import hub, migrations
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import digest, file_fingerprint
-from vidpara.storage.checkpoints import CLASS_KEY, progress_of, read_checkpoint
-from vidpara.storage.saved_format import read_config, read_saved_json
-from vidpara.storage.weights import read_weights
+from vidpara.storage.saved_format import read_config
+from vidpara.storage.text_files import read_json
+from vidpara.storage.weights import CLASS_KEY, progress_of, read_checkpoint, read_weights
 
 if TYPE_CHECKING:
     from vidpara.models import VidparaModule
@@ -104,7 +103,7 @@ class RunRecord:
 
     def read(self) -> dict[str, Any]:
         """Return the record as it was written, by any release. It is empty if there is none."""
-        match record := read_saved_json(self.path) if self.path.exists() else {}:
+        match record := read_json(self.path) if self.path.exists() else {}:
             case {"model": dict(), "data": dict(), "seed": dict(), "trainer": dict()} | {"model": str(), "data": _}:
                 return record
         if self.path.exists():
@@ -168,8 +167,8 @@ class RunRecord:
         if (path := self.folder / CHECKPOINT).exists():
             checkpoint = read_checkpoint(path)
             return checkpoint.get(CLASS_KEY) or migrations.unnamed_class(checkpoint["hyper_parameters"]), checkpoint
-        class_name, settings = read_config(self.folder / MODEL)
-        return class_name, {"hyper_parameters": settings, "state_dict": read_weights(self.folder / MODEL)}
+        config = read_config(self.folder / MODEL)
+        return config.class_name, {"hyper_parameters": config.settings, "state_dict": read_weights(self.folder / MODEL)}
 
 
 def _length_reached(checkpoint: dict[str, Any], run: Run, is_done: bool) -> dict[str, Any]:
@@ -192,8 +191,8 @@ def _by_content(value: Any) -> Any:
     """Replace the name of a local model, or a file's absolute path, by a hash of what is there."""
     if isinstance(value, dict):
         return {key: _by_content(inner) for key, inner in value.items()}
-    if isinstance(value, str) and (local := re.fullmatch(r"[^/]+#([0-9a-f]{16})", value)):
-        return _DIGEST + local[1]
+    if isinstance(value, str) and (local := hub.LOCAL_NAME.fullmatch(value)):
+        return _DIGEST + local[2]
     if isinstance(value, str) and Path(value).is_absolute() and os.path.isfile(value):  # noqa: PTH113 (any text)
         return _DIGEST + file_fingerprint(Path(value))
     return value

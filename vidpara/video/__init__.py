@@ -1,1 +1,1 @@
-"""Decoding videos, and turning their frames into features."""
+"""Decoding a video's pictures and sound."""

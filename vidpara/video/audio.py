@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 
 from vidpara.errors import VideoError, warn
 from vidpara.records import Caption
-from vidpara.video.reader import BROADCAST_FORMATS, open_container, picture_stream
-from vidpara.video.timeline import RESTART_SECONDS
+from vidpara.video.reader import BROADCAST_FORMATS, MAX_BROADCAST_GAP, RESTART_SECONDS, open_container, picture_stream
 
 RATE = 16_000  # Samples a second, as speech models expect.
 MAX_DRIFT = 0.1  # Seconds by which samples may stray from their timestamps before silence is added or sound is cut.
-MAX_BROADCAST_GAP = 10.0  # In a broadcast format, a longer leap is a new clock.
 OPPOSITE_PHASE = 4.0  # The channels' difference has this many times the energy of their sum: a correlation of -0.6.
 PHASE_MEMORY = 0.98  # How much of those energies carries over to the next block: about a second's worth.
 

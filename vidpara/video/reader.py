@@ -1,5 +1,6 @@
 """Streaming upright RGB frames out of a video file with PyAV."""
 
+import heapq
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,6 @@ from vidpara.errors import VideoError, reason, warn
 from vidpara.paths import PathLike, frames_instead_of_videos
 from vidpara.records import Image
 from vidpara.video.colour import to_rgb
-from vidpara.video.timeline import TimedFrame, on_timeline
 
 MAX_PIXELS = 2**27  # Four 8K frames.
 MAX_HOURS = 100
@@ -27,12 +27,24 @@ _TEXT_FORMATS = {"tty", "bin", "concat", "hls", "dash"}  # FFmpeg would draw the
 _UNSUPPORTED_MATRICES = {8: "YCgCo", 10: "constant-luminance BT.2020", 14: "ICtCp", 15: "IPT"}  # By ITU-T H.273 code.
 _TOLERANCE = 1e-6
 
+REORDER_DEPTH = 8  # AVI stamps frames in coding order, which is at most this many frames from display order.
+RESTART_SECONDS = 1.0  # A longer leap back is a new clock.
+MAX_BROADCAST_GAP = 10.0  # In a broadcast format, so is a longer leap forward.
+
 
 class Frame(NamedTuple):
     """A ``(height, width, 3)`` RGB image, and its time in seconds from the video's first picture."""
 
     time: float
     image: Image
+
+
+class TimedFrame(NamedTuple):
+    """A decoded frame, and the seconds between which it is displayed."""
+
+    start: float
+    end: float
+    frame: av.VideoFrame
 
 
 class VideoReader:
@@ -182,9 +194,9 @@ class VideoReader:
         self, container: InputContainer, stream: av.VideoStream, origin: float | None = None
     ) -> Iterator[TimedFrame]:
         frame_length = float(1 / (stream.guessed_rate or stream.average_rate or 25))
-        max_gap = 10.0 if self._formats & BROADCAST_FORMATS else math.inf
+        max_gap = MAX_BROADCAST_GAP if self._formats & BROADCAST_FORMATS else math.inf
         reordered, timed = bool(stream.codec_context.has_b_frames), None
-        for timed in on_timeline(self._decode(container, stream), frame_length, max_gap, reordered, origin):
+        for timed in _on_timeline(self._decode(container, stream), frame_length, max_gap, reordered, origin):
             if timed.end > MAX_HOURS * 3600:
                 raise VideoError(f"{self.path}: runs past the limit of {MAX_HOURS} hours. Cut it into parts.")
             self.duration = timed.end
@@ -211,6 +223,46 @@ class VideoReader:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
             image = np.rot90(image[::-1] if a * d < b * c else image, round(frame.rotation / 90))
         return np.ascontiguousarray(image, np.uint8)
+
+
+def _on_timeline(
+    frames: Iterable[av.VideoFrame], frame_length: float, max_gap: float, reordered: bool, origin: float | None = None
+) -> Iterator[TimedFrame]:
+    """Time frames in seconds from the first one shown, even where timestamps are missing, out of order or restart.
+
+    Args:
+        frames: In display order, as the decoder returns them.
+        frame_length: How long a frame lasts if it does not say.
+        max_gap: A longer jump forward is taken for a timestamp discontinuity, not a still picture.
+        reordered: Whether frames are stored out of order. A frame may then carry another's duration.
+        origin: The timestamp of the video's first frame in seconds, if `frames` begin after a seek.
+    """
+    waiting: deque[tuple[av.VideoFrame, float]] = deque()
+    starts: list[float] = []
+    offset = None if origin is None else -origin
+    latest = end = 0.0
+
+    def release() -> TimedFrame:
+        (frame, length), start = waiting.popleft(), max(heapq.heappop(starts), 0.0)
+        return TimedFrame(start, start + length, frame)
+
+    for frame in frames:
+        length = float(frame.duration * frame.time_base) if frame.duration and frame.time_base else frame_length
+        if reordered:
+            length = min(length, frame_length)
+        if frame.pts is None or frame.time_base is None:
+            start = end
+        else:
+            if offset is None or (waiting and not -RESTART_SECONDS <= frame.time + offset - latest <= max_gap):
+                offset = end - frame.time
+            start = frame.time + offset
+        latest, end = start, max(end, start + length)
+        waiting.append((frame, length))
+        heapq.heappush(starts, start)
+        if len(waiting) > REORDER_DEPTH:
+            yield release()
+    while waiting:
+        yield release()
 
 
 def _displayed_at(frames: Iterator[TimedFrame], times: Iterable[float]) -> Iterator[tuple[float, TimedFrame]]:

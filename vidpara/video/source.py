@@ -40,7 +40,7 @@ class Video:
         path: The video file, or None.
         offset: Add this to any of the video's times to get the time in the file.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> video = Video(None, "clip00", Path("clips/clip00.mp4"))
         >>> video.duration
