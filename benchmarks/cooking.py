@@ -15,11 +15,11 @@ from common import TRAINER, hardware, lead, parser, print_scores
 from fine_tuning import memory_captioners
 
 from vidpara import Pipeline, VideoTextDataModule, VLMParagraphCaptioner
+from vidpara.export.results import submission
 from vidpara.metrics import evaluate
 from vidpara.models import RunFolder
 from vidpara.readers.captions import read_predictions
 from vidpara.storage.atomic import write_json
-from vidpara.storage.submission import submission
 from vidpara.storage.text_files import read_json
 
 BATCH_SIZE = 4

@@ -14,7 +14,7 @@ from tests.toys.commands import check_arguments
 from tests.toys.modules import MEMORY, FirstAction
 from vidpara import Pipeline, VidparaError, zoo
 from vidpara.data import ParagraphDataModule
-from vidpara.storage.submission import submission
+from vidpara.export.results import submission
 
 QUIET = {name: value for name, value in world.QUIET.items() if name != "enable_checkpointing"}
 

@@ -9,8 +9,17 @@ from typing import Any
 from jsonargparse import ArgumentParser
 
 from vidpara.cli import COMMANDS, report
-from vidpara.cli.recipes import add_model_arguments, check_predictions_path, merged, parsing
-from vidpara.cli.tables import Run, add_table_arguments, is_table, parse_runs, run_table
+from vidpara.cli.recipes import (
+    Run,
+    add_model_arguments,
+    add_table_arguments,
+    check_predictions_path,
+    is_table,
+    merged,
+    parse_runs,
+    parsing,
+    run_table,
+)
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import SettingError, StorageError, reason
 from vidpara.models import VidparaModule

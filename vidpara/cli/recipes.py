@@ -1,18 +1,29 @@
-"""Recipes: YAML files, or the names of those that ship with vidpara."""
+"""Recipes: reading them, running one for each of its rows and seeds, and tabulating the scores."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
+from pydantic import BaseModel, ConfigDict, ValidationError
+from tabulate import tabulate
 
 from vidpara import zoo
-from vidpara.errors import SettingError, StorageError, VidparaError, reason
-from vidpara.storage.submission import submission
+from vidpara.cli import report
+from vidpara.errors import SettingError, StorageError, VidparaError, reason, require_choice
+from vidpara.export.results import submission
+from vidpara.metrics.evaluation import LABELS
+from vidpara.runtime import is_main_process
 from vidpara.storage.text_files import read_text
+
+Scores: TypeAlias = Mapping[str, float]
+
+_FORMATS = {"markdown": "pipe", "latex": "latex_booktabs"}
 
 
 class Recipe(NamedTuple):
@@ -22,39 +33,100 @@ class Recipe(NamedTuple):
     text: str
     values: dict[str, Any]
 
+
+class Row(BaseModel):
+    """One entry of a recipe's ``rows``. Any other key overrides the recipe's.
+
+    Attributes:
+        start_from: An earlier row, whose model this one goes on training.
+        published: The scores to print beside the measured ones.
+        hidden: Whether it is only a step for other rows to start from, and is not scored.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    start_from: str | int | None = None
+    published: dict[str, float] = {}
+    hidden: bool = False
+
     @property
-    def rows(self) -> Any:
-        """The rows of its table, if it has any."""
-        return self.values.get("rows")
+    def changes(self) -> dict[str, Any]:
+        """Its overrides."""
+        return self.model_extra or {}
 
 
-def split_arguments(arguments: list[str]) -> tuple[list[Recipe], list[str]]:
-    """Separate the recipes from the other flags, so that a flag can override them wherever it stands."""
-    split = (part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item]))
-    recipes, flags = [], []
-    for item in split:
-        if item in ("--config", "-c") and (name := next(split, None)) is not None:
-            recipes.append(_read(name))
-        else:
-            flags.append(item)
-    return recipes, flags
+class Run(NamedTuple):
+    """One row, with one seed. A recipe without rows has a single one, whose name is empty."""
+
+    name: str
+    row: Row
+    seed: int | None  # One of --seeds.
+    config: Any  # Parsed. Its output is that of the whole table.
+
+    def folder(self, name: str | None = None) -> Path:
+        """Return this run's folder, or that of the same seed under another `name`."""
+        return _seed_folder(Path(self.config.output, _slug(self.name if name is None else name)), self.seed)
+
+    def trained(self, source: str | None) -> str | None:
+        """Turn ``RUN/model`` into ``RUN/seed-N/model`` if that exists, so that a seed follows a chain of recipes."""
+        if source is None or self.seed is None:
+            return source
+        path = Path(source)
+        for run in list(path.parents)[:2]:  # A stage of a pipeline is one level deeper: RUN/pipeline/captioner.
+            if (own := _seed_folder(run, self.seed) / path.relative_to(run)).exists():
+                return str(own)
+        return source
 
 
-def overridden(recipes: list[Recipe], changes: dict[str, Any]) -> str:
-    """Return the text of one recipe that merges the `recipes` in turn, and then the `changes` of a row."""
-    if len(recipes) == 1 and "rows" not in recipes[0].values:
-        return recipes[0].text
-    values: dict[str, Any] = {}
-    for layer in [*(recipe.values for recipe in recipes), changes]:
-        old, new = values.get("data"), merged({}, layer).get("data")
-        if (
-            isinstance(old, dict)
-            and isinstance(new, dict)
-            and new.get("class_path") not in (None, old.get("class_path"))
-        ):
-            del values["data"]  # Another data module takes other arguments.
-        values = merged(values, layer)
-    return yaml.safe_dump({key: value for key, value in values.items() if key != "rows" and value is not None})
+def add_model_arguments(parser: ArgumentParser, name: str, kind: Any) -> None:
+    """Add the fields of a `ModelRecipe`, under `name`."""
+    parser.add_argument(f"--{name}.class_path", type=kind, required=name == "model", help="Its class.")
+    parser.add_argument(f"--{name}.preset", type=str, default="small", help="The named settings to start from.")
+    parser.add_argument(f"--{name}.init_from", type=str | None, help="A trained model to start from instead.")
+    parser.add_argument(f"--{name}.init_args", type=dict[str, Any], default={}, help="Constructor arguments.")
+
+
+def add_table_arguments(parser: ArgumentParser) -> None:
+    """Add the flags that repeat a command, and choose what its table shows."""
+    parser.add_argument("--seeds", type=int, nargs="+", help="Run once for each seed, in OUTPUT/seed-N, and tabulate.")
+    parser.add_argument("--only_rows", type=str, nargs="+", help="Run only these of the recipe's rows.")
+    parser.add_argument("--score_on", type=Literal["val", "test"], default="val", help="The split to score after fit.")
+    parser.add_argument("--table", type=Literal["markdown", "latex"], default="markdown", help="The table's format.")
+
+
+def parse_runs(parser: ArgumentParser, command: str, arguments: list[str]) -> list[Run]:
+    """Parse a command line once for each row of its recipe, and list the runs: all the seeds of each row in turn."""
+    recipes, flags = _split_arguments(arguments)
+    owner = next((recipe for recipe in reversed(recipes) if recipe.values.get("rows") is not None), None)
+    rows = _read_rows(owner.name, owner.values["rows"]) if owner else {"": Row()}
+    configs = {}
+    for name, row in rows.items():
+        recipe = ["--config", _overridden(recipes, row.changes)] if recipes else []
+        with parsing(command, f"The row {name}: " if name else ""):
+            configs[name] = config = parser.parse_args([*recipe, *flags])
+    seeds = config.seeds or []
+    if len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**32 for seed in seeds):
+        raise SettingError(f"The seeds cannot be {' '.join(map(str, seeds))}. Give distinct ones, from 0 to 2**32 - 1.")
+    if config.only_rows and not owner:
+        raise SettingError("This recipe has no rows. Omit --only_rows.")
+    wanted = _with_origins(config.only_rows or list(rows), rows)
+    return [Run(name, rows[name], seed, configs[name]) for name in rows if name in wanted for seed in seeds or [None]]
+
+
+@contextmanager
+def parsing(command: str, where: str = "") -> Iterator[None]:
+    """Turn the parser's errors into one-line messages, which start with `where`."""
+    try:
+        yield
+    except ArgumentError as error:
+        raise SettingError(f"{where}{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
+    except ValueError as error:  # The parser wraps whatever a constructor raises.
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, VidparaError):
+            cause = cause.__cause__
+        if isinstance(cause, VidparaError):
+            raise cause from None
+        raise SettingError(f"A setting was refused ({reason(cause)}). Correct it in the recipe or the flags.") from None
 
 
 def merged(values: dict[str, Any], changes: dict[str, Any], dotted: bool = True) -> dict[str, Any]:
@@ -73,7 +145,74 @@ def merged(values: dict[str, Any], changes: dict[str, Any], dotted: bool = True)
     return result
 
 
-def _read(name: str) -> Recipe:
+def is_table(runs: Sequence[Run]) -> bool:
+    """Tell whether a recipe has rows or seeds."""
+    return bool(runs[0].name) or runs[0].seed is not None
+
+
+def run_table(runs: Sequence[Run], execute: Callable[[Run], Scores]) -> str | None:
+    """Execute the `runs` in order, and return the table of the scores that they give, if they all give some."""
+    scored = []
+    for run in runs:
+        if run.name and is_main_process():
+            report(f"row {run.name}" + ("" if run.seed is None else f", seed {run.seed}"))
+        scores = execute(run)
+        if not run.row.hidden:
+            scored.append((run, scores))
+    if not scored or not all(scores for _, scores in scored):
+        return None
+    cells = _by_row(scored) if runs[0].name else _by_seed(scored)
+    if (style := runs[0].config.table) == "markdown":
+        cells = [[cell.replace("|", r"\|") for cell in line] for line in cells]
+    alignment = ["left"] + ["right"] * (len(cells[0]) - 1)
+    return tabulate(cells, "firstrow", _FORMATS[style], colalign=alignment, disable_numparse=True)
+
+
+def check_predictions_path(path: Path) -> None:
+    """Refuse to write a run's predictions over any file but an earlier run's predictions."""
+    for file in filter(Path.exists, [path, path.with_stem(f"{path.stem}_youtube_ids")]):
+        with suppress(OSError, ValueError, TypeError):
+            document = json.loads(file.read_bytes())
+            if document | {"results": {}} == submission({}):  # What ``vidpara caption`` writes has more keys.
+                continue
+        raise StorageError(
+            f"{file}: not a run's predictions, which would replace it. Move it, or choose another --output."
+        )
+
+
+# Reading.
+
+
+def _split_arguments(arguments: list[str]) -> tuple[list[Recipe], list[str]]:
+    """Separate the recipes from the other flags, so that a flag can override them wherever it stands."""
+    split = (part for item in arguments for part in (item.split("=", 1) if item.startswith("--config=") else [item]))
+    recipes, flags = [], []
+    for item in split:
+        if item in ("--config", "-c") and (name := next(split, None)) is not None:
+            recipes.append(_read_recipe(name))
+        else:
+            flags.append(item)
+    return recipes, flags
+
+
+def _overridden(recipes: list[Recipe], changes: dict[str, Any]) -> str:
+    """Return the text of one recipe that merges the `recipes` in turn, and then the `changes` of a row."""
+    if len(recipes) == 1 and "rows" not in recipes[0].values:
+        return recipes[0].text
+    values: dict[str, Any] = {}
+    for layer in [*(recipe.values for recipe in recipes), changes]:
+        old, new = values.get("data"), merged({}, layer).get("data")
+        if (
+            isinstance(old, dict)
+            and isinstance(new, dict)
+            and new.get("class_path") not in (None, old.get("class_path"))
+        ):
+            del values["data"]  # Another data module takes other arguments.
+        values = merged(values, layer)
+    return yaml.safe_dump({key: value for key, value in values.items() if key != "rows" and value is not None})
+
+
+def _read_recipe(name: str) -> Recipe:
     shipped = zoo.recipes()
     if not Path(name).exists() and name not in shipped:
         raise SettingError(f"{name}: neither a file nor a shipped recipe ({', '.join(shipped)}). Check the name.")
@@ -110,37 +249,74 @@ def _refuse_repeated_keys(name: str, node: Any, prefix: str, lines: dict[str, in
         _refuse_repeated_keys(name, value, f"{path}.", lines, visited)
 
 
-@contextmanager
-def parsing(command: str, where: str = "") -> Iterator[None]:
-    """Turn the parser's errors into one-line messages, which start with `where`."""
-    try:
-        yield
-    except ArgumentError as error:
-        raise SettingError(f"{where}{' '.join(str(error).split())[:400]}. See vidpara {command} --help.") from None
-    except ValueError as error:  # The parser wraps whatever a constructor raises.
-        cause: BaseException = error
-        while cause.__cause__ and not isinstance(cause, VidparaError):
-            cause = cause.__cause__
-        if isinstance(cause, VidparaError):
-            raise cause from None
-        raise SettingError(f"A setting was refused ({reason(cause)}). Correct it in the recipe or the flags.") from None
+def _read_rows(recipe: str, entries: Any) -> dict[str, Row]:
+    if not (isinstance(entries, dict) and entries):
+        raise SettingError(f"{recipe}: rows must map each row's name to its overrides, as in the shipped tables.")
+    rows: dict[str, Row] = {}
+    for key, fields in entries.items():
+        name = str(key)
+        try:
+            row = Row.model_validate(fields or {})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, ["rows", name, *problem["loc"]]))
+            raise SettingError(f"{recipe}: {where} cannot be {problem['input']!r}. {problem['msg']}.") from None
+        if not _slug(name) or _slug(name) in map(_slug, rows):
+            raise SettingError(f"{recipe}: the row {name!r} would not have a folder of its own. Rename it.")
+        if whole := {"output", "seeds", "only_rows", "score_on", "table"} & set(row.changes):
+            raise SettingError(f"{recipe}: the row {name} sets {min(whole)}, which is the whole table's. Move it up.")
+        if row.start_from is not None and str(row.start_from) not in rows:
+            raise SettingError(f"{recipe}: the row {name} starts from {row.start_from}, which is not a row above it.")
+        rows[name] = row
+    return rows
 
 
-def add_model_arguments(parser: ArgumentParser, name: str, kind: Any) -> None:
-    """Add the fields of a `ModelRecipe`, under `name`."""
-    parser.add_argument(f"--{name}.class_path", type=kind, required=name == "model", help="Its class.")
-    parser.add_argument(f"--{name}.preset", type=str, default="small", help="The named settings to start from.")
-    parser.add_argument(f"--{name}.init_from", type=str | None, help="A trained model to start from instead.")
-    parser.add_argument(f"--{name}.init_args", type=dict[str, Any], default={}, help="Constructor arguments.")
+def _with_origins(names: Sequence[str], rows: Mapping[str, Row]) -> set[str]:
+    """Add to some rows those that they start from."""
+    for name in names:
+        require_choice("A row", name, rows)
+    origins = [str(origin) for name in names if (origin := rows[name].start_from) is not None]
+    return {*names, *(_with_origins(origins, rows) if origins else ())}
 
 
-def check_predictions_path(path: Path) -> None:
-    """Refuse to write a run's predictions over any file but an earlier run's predictions."""
-    for file in filter(Path.exists, [path, path.with_stem(f"{path.stem}_youtube_ids")]):
-        with suppress(OSError, ValueError, TypeError):
-            document = json.loads(file.read_bytes())
-            if document | {"results": {}} == submission({}):  # What ``vidpara caption`` writes has more keys.
-                continue
-        raise StorageError(
-            f"{file}: not a run's predictions, which would replace it. Move it, or choose another --output."
-        )
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.+]+", "-", name.lower()).strip("-.")
+
+
+def _seed_folder(folder: Path, seed: int | None) -> Path:
+    return folder if seed is None else folder / f"seed-{seed}"
+
+
+# Tabulating.
+
+
+def _by_seed(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
+    names = _shared_names(scored)
+    lines = [["Seed", *(LABELS.get(name, name) for name in names)]]
+    lines += [[str(run.seed), *(_mean([scores[name]]) for name in names)] for run, scores in scored]
+    if len(scored) > 1:
+        lines.append(["Mean ± SD", *(_mean([scores[name] for _, scores in scored]) for name in names)])
+    return lines
+
+
+def _by_row(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
+    rows = {run.name: run.row for run, _ in scored}
+    published = list(dict.fromkeys(name for row in rows.values() for name in row.published))
+    names = published or _shared_names(scored)
+    lines = [["Row", *(LABELS.get(name, name) + (" (published)" if published else "") for name in names)]]
+    for title, row in rows.items():
+        lines.append([title])
+        for name in names:
+            cell = _mean([scores[name] for run, scores in scored if run.name == title and name in scores])
+            lines[-1].append(f"{cell} ({row.published[name]:.2f})" if name in row.published else cell)
+    return lines
+
+
+def _shared_names(scored: Sequence[tuple[Run, Scores]]) -> list[str]:
+    return [name for name in scored[0][1] if all(name in scores for _, scores in scored)]
+
+
+def _mean(values: Sequence[float]) -> str:
+    if len(values) > 1:
+        return f"{np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}"
+    return f"{values[0]:.2f}" if values else "n/a"

@@ -15,17 +15,25 @@ import lightning as L
 from lightning.pytorch.cli import LightningArgumentParser
 
 from vidpara.cli import COMMANDS, report
-from vidpara.cli.recipes import add_model_arguments, check_predictions_path, parsing
-from vidpara.cli.tables import Run, add_table_arguments, is_table, parse_runs, run_table
+from vidpara.cli.recipes import (
+    Run,
+    add_model_arguments,
+    add_table_arguments,
+    check_predictions_path,
+    is_table,
+    parse_runs,
+    parsing,
+    run_table,
+)
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError, SettingError, warn
+from vidpara.export.results import write_submission
 from vidpara.models import VidparaModule
 from vidpara.models.run_folder import RunFolder, supervising, trainer_settings
 from vidpara.paths import check_not_input
 from vidpara.pipeline.stage_training import ModelRecipe
 from vidpara.runtime import is_main_process
 from vidpara.storage.atomic import write_text
-from vidpara.storage.submission import write_submission
 from vidpara.storage.text_files import read_text
 
 RECIPE = "recipe.yaml"

@@ -15,7 +15,6 @@ from vidpara.export import html, results, subtitles
 from vidpara.paths import VIDEO_SUFFIXES, PathLike, files_under, no_videos_message
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import write_text
-from vidpara.storage.submission import is_own_submission
 from vidpara.storage.text_files import parse_json, read_bytes, read_text
 from vidpara.text.ids import IdIndex
 
@@ -182,7 +181,7 @@ def _read(file: Path, columns: Mapping[str, str] | None, encoding: str | None) -
     elif suffix == ".json":
         text = read_text(file, encoding)
         with suppress(ValueError, RecursionError):  # It may be JSON Lines. If it is broken, the readers say where.
-            if is_own_submission(json.loads(text)):
+            if results.is_own_submission(json.loads(text)):
                 saved = results.split_results(parse_json(text, str(file)))
     elif suffix in (".srt", ".txt") and not read_bytes(file).strip():  # A blank video's.
         saved = {file.stem: {}}

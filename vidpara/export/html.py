@@ -16,11 +16,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from vidpara.errors import VideoError, warn
-from vidpara.export.results import Result, from_result, to_result
+from vidpara.export.results import Result, from_result, submission, to_result
 from vidpara.export.subtitles import clock
 from vidpara.records import Caption, Paragraph, Section
 from vidpara.storage.caching import digest
-from vidpara.storage.submission import submission
 
 if TYPE_CHECKING:
     from jinja2 import Environment

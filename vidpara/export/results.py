@@ -1,23 +1,68 @@
-"""A whole `Paragraph` as JSON, and back.
+"""Results as JSON, in the submission formats of the ActivityNet challenges, which other evaluators read.
 
-The file is a submission to the ActivityNet challenge, with more that scorers ignore. Each of its `TABLES` is keyed
-by video id. One video's values from all of them are its *result*.
+A run's predictions are a bare `submission`. A whole `Paragraph` is one too, with more that scorers ignore, and can be
+read back. Each of its `TABLES` is keyed by video id. One video's values from all of them are its *result*.
 """
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from vidpara.errors import DataError
-from vidpara.records import Caption, Paragraph, Section
-from vidpara.storage.submission import is_own_submission, submission
+from vidpara.paths import PathLike
+from vidpara.records import Caption, Paragraph, Section, Segment
+from vidpara.storage.atomic import write_json
+from vidpara.text.ids import youtube_id
 
 TABLES = ("results", "sections", "durations", "speech", "candidates")
 
 Result = dict[str, Any]
+
+
+def submission(results: dict[str, Any]) -> dict[str, Any]:
+    """Wrap each video's `entries` in the keys that the evaluators require."""
+    external = {"used": True, "details": "Written by vidpara, whose models build on pretrained encoders."}
+    return {"version": "VERSION 1.0", "external_data": external, "results": results}
+
+
+def is_own_submission(document: Any) -> bool:
+    """Tell whether parsed JSON came from `submission`."""
+    match document:
+        case {"external_data": {"details": str(details)}}:
+            return details.startswith("Written by vidpara")
+    return False
+
+
+def write_submission(path: PathLike, results: dict[str, list[Any]]) -> list[Path]:
+    """Write each video's `entries` to a JSON file, and return the files that were written.
+
+    The two ActivityNet evaluators disagree about proposals. The dense-captioning one wants ``timestamp`` and
+    ``sentence`` under ids with ``v_``, and the proposal one ``segment`` and ``score`` under ids without it.
+    So proposals get all four keys, and if their ids have the prefix, a second file ``*_youtube_ids.json``.
+    """
+    path = Path(path)
+    proposals = [entry for found in results.values() for entry in found if _is_proposal(entry)]
+    completed = {video: list(map(_for_both_evaluators, found)) for video, found in results.items()}
+    write_json(path, submission(completed))
+    bare = {youtube_id(video): found for video, found in results.items()}
+    if not proposals or bare.keys() == results.keys():
+        return [path]
+    write_json(second := path.with_stem(f"{path.stem}_youtube_ids"), submission(bare))
+    return [path, second]
+
+
+def entries(items: Iterable[Any], scores: bool = False) -> list[Any]:
+    """Convert one video's captions or proposals to JSON values. Any other item must be a JSON value already.
+
+    Args:
+        items: `Caption` or `Segment` objects.
+        scores: Whether to write each caption's score, as ``proposal_score``.
+    """
+    return [_bare_entry(item, scores) for item in items]
 
 
 def to_result(paragraph: Paragraph) -> Result:
@@ -67,6 +112,30 @@ def split_results(document: Any) -> dict[str, Result] | None:
     if not all(isinstance(table, dict) for table in tables.values()):
         return None
     return {video: {name: t[video] for name, t in tables.items() if video in t} for video in tables["results"]}
+
+
+def _bare_entry(item: Any, scores: bool) -> Any:
+    if isinstance(item, Segment):
+        return {"segment": _times(item), "score": item.score}
+    if isinstance(item, Caption):
+        times = {"timestamp": _times(item.span)} if item.span else {}
+        mark = {"heard": True} if item.heard else {}
+        return {"sentence": item.text} | times | mark | ({"proposal_score": item.score} if scores else {})
+    return item
+
+
+def _is_proposal(entry: Any) -> bool:
+    return isinstance(entry, dict) and entry.keys() == {"segment", "score"}
+
+
+def _for_both_evaluators(entry: Any) -> Any:
+    if not _is_proposal(entry):
+        return entry
+    return entry | {"timestamp": entry["segment"], "sentence": "", "proposal_score": entry["score"]}
+
+
+def _times(span: Segment) -> list[float]:
+    return [round(float(span.start), 3), round(float(span.end), 3)]
 
 
 def _to_entry(caption: Caption) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from tabulate import tabulate
 from torch import Tensor
 
 from vidpara.data.examples import Example
+from vidpara.export.results import entries
 from vidpara.metrics.evaluation import LABELS, evaluate
 from vidpara.metrics.paragraph import PerVideoMetric
 from vidpara.records import Paragraph
-from vidpara.storage.submission import entries
 
 LOGGED_PARAGRAPHS = 5
 

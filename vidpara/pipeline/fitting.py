@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from vidpara.data import Example, ParagraphDataModule
 from vidpara.errors import DataError, require_choice
+from vidpara.export.results import entries, submission
 from vidpara.metrics import evaluate
 from vidpara.models import VidparaModule
 from vidpara.models.results import paragraph_scores
@@ -30,7 +31,6 @@ from vidpara.selection.selection import Selection, weighted
 from vidpara.storage import migrations
 from vidpara.storage.atomic import write_json, write_text
 from vidpara.storage.caching import digest
-from vidpara.storage.submission import entries, submission
 from vidpara.text.tokens import words
 
 if TYPE_CHECKING:

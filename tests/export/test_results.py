@@ -1,9 +1,9 @@
 import json
 
 from vidpara import Caption
+from vidpara.export.results import entries, submission, write_submission
 from vidpara.readers.captions import read_entries
 from vidpara.records import Segment
-from vidpara.storage.submission import entries, submission, write_submission
 
 
 def test_each_activitynet_evaluator_finds_its_ids_and_keys(tmp_path):
