@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from vidpara import Caption, Paragraph, VidparaError, export
 from vidpara.records import Section
 from vidpara.stages import Narrator
-from vidpara.text.titles import title_of
+from vidpara.text.english import title_of
 
 
 def test_chapters_are_the_sections():

@@ -201,9 +201,7 @@ def _render(paragraphs: Paragraph | Iterable[Paragraph], format: str, folder: Pa
         return layout.join({video: layout.part(video, paragraph, folder) for video, paragraph in named.items()})
     if len(named) != 1:
         raise SettingError(f"The format {format} holds one video, not {len(named)}. Write one file for each.")
-    from vidpara.export.chapters import to_chapters  # Imported late, so that --help is instant.
-
-    writers = {"text": _to_text, "srt": subtitles.to_srt, "vtt": subtitles.to_vtt, "chapters": to_chapters}
+    writers = {"text": _to_text, "srt": subtitles.to_srt, "vtt": subtitles.to_vtt, "chapters": subtitles.to_chapters}
     return writers[format](*named.values())
 
 

@@ -9,7 +9,7 @@ from vidpara.errors import SettingError, require_choice
 from vidpara.records import DETAILS, Detail
 from vidpara.stages import ChatWriter
 from vidpara.storage.pretrained import is_saved_by_vidpara
-from vidpara.text.languages import is_english
+from vidpara.text.english import is_english
 from vidpara.zoo import list_pretrained
 
 BRIEF_SENTENCES = 2

@@ -23,7 +23,7 @@ from vidpara.runtime import Runtime
 from vidpara.stages.key_frames import brightened, scene_frames
 from vidpara.stages.wording import ANYONE, has_people, is_static
 from vidpara.text.content import content_stems
-from vidpara.text.titles import SHOWS
+from vidpara.text.english import SHOWS
 from vidpara.text.tokens import QUOTATION
 from vidpara.video.source import Video
 

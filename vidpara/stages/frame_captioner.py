@@ -12,7 +12,7 @@ from vidpara.runtime import Runtime
 from vidpara.stages import key_frames
 from vidpara.stages.check import UNLIKELY, FrameCheck
 from vidpara.text.cleanup import first_sentences
-from vidpara.text.languages import is_english, looks_english
+from vidpara.text.english import is_english, looks_english
 from vidpara.video.source import Video
 from vidpara.video.thumbnails import is_blank
 

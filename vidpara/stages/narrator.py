@@ -7,8 +7,7 @@ from typing import ClassVar
 
 from vidpara.records import Caption
 from vidpara.storage.pretrained import Pretrained
-from vidpara.text.languages import looks_english
-from vidpara.text.titles import CONNECTIVES, SHOWS, WE_SEE
+from vidpara.text.english import CONNECTIVES, SHOWS, WE_SEE, looks_english
 
 _AGAIN = {"A man": "he", "A boy": "he", "A woman": "she", "A girl": "she"}
 _AGAIN |= {"A person": "the person", "A child": "the child"}
@@ -22,7 +21,7 @@ class Narrator(Pretrained):
 
     A pronoun stands only for the very subject of the caption before, when neither caption names anyone else.
 
-    Example:
+    Examples:
         >>> captions = [Caption("A man is sitting on a bed."), Caption("A man is reading a book.")]
         >>> [caption.text for caption in Narrator().write(captions)]
         ['A man is sitting on a bed.', 'Then he is reading a book.']

@@ -87,7 +87,7 @@ class SceneProposer(Pretrained):
         max_frames: The most scenes, and so key frames, in a video of any length.
         detail: ``"full"`` doubles the density, and ``"brief"`` lowers it by a quarter.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from vidpara import Video
         >>> scenes = SceneProposer().propose(Video(None, "clip00", Path("clips/clip00.mp4")))

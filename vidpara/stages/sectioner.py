@@ -14,7 +14,7 @@ from vidpara.stages.check import FrameCheck, Rows, knowledge, unit
 from vidpara.stages.key_frames import FRAME_SIDE
 from vidpara.stages.scenes import split_into_parts
 from vidpara.storage.pretrained import Pretrained
-from vidpara.text.titles import title_of
+from vidpara.text.english import title_of
 from vidpara.video.source import Video
 from vidpara.video.thumbnails import is_blank
 

@@ -19,7 +19,7 @@ from vidpara.spans import spread
 from vidpara.stages.check import UNLIKELY, FrameCheck
 from vidpara.stages.scenes import SceneProposer
 from vidpara.text.cleanup import first_sentences, joined_repeats
-from vidpara.text.languages import is_english
+from vidpara.text.english import is_english
 from vidpara.text.tokens import words
 from vidpara.video.source import Video
 

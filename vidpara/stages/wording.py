@@ -3,7 +3,7 @@
 import re
 
 from vidpara.text.cleanup import first_sentences
-from vidpara.text.titles import SHOWS
+from vidpara.text.english import SHOWS
 from vidpara.text.tokens import QUOTATION, split_sentences
 
 ANYONE = "A person is"  # An answer about the action is begun for the model, so that a verb comes next.

@@ -1,8 +1,12 @@
-"""Making a heading of a sentence. The rules are for English, and leave a sentence in another language whole."""
+"""Rules for English: telling it from other languages, the words that join captions, and making a title of one."""
 
 import re
+from itertools import pairwise
 
-from vidpara.text.tokens import QUOTATION, split_sentences
+from vidpara.text.tokens import QUOTATION, split_sentences, words
+
+# Common in English captions, and not words of other widely written languages.
+_ENGLISH_WORDS = frozenset("the and with of are this that their his while from into then they she".split())
 
 # The words that vidpara's own writers put before a caption.
 SHOWS, WE_SEE = "The video shows ", "we see "
@@ -18,10 +22,25 @@ _SLIDE = re.compile(r"\b(?:slide|title|titled|screen|words?)\b")
 _PHRASE_END = re.compile(r"(?<!ing)(?<!ed),? (?=(?:with|in|on|at|near|while|which|who|and \w+ing) )")
 
 
+def is_english(language: str) -> bool:
+    """Whether a language's name or code, such as ``"English"`` or ``"en-GB"``, stands for English."""
+    name = language.strip().lower().replace("_", "-")
+    return "english" in name or name.partition("-")[0] in {"en", "eng"}
+
+
+def looks_english(text: str) -> bool:
+    """Whether a sentence is written in English, judging by its function words."""
+    tokens = words(text)
+    progressive = any(first == "is" and second.endswith("ing") for first, second in pairwise(tokens))
+    return progressive or not _ENGLISH_WORDS.isdisjoint(tokens)
+
+
 def title_of(sentence: str) -> str:
     """Shorten a sentence to a title that is a whole phrase. The title of a slide is its own.
 
-    Example:
+    A sentence in another language is left whole.
+
+    Examples:
         >>> title_of("Then a person is pouring milk into a glass.")
         'Pouring milk into a glass'
     """
