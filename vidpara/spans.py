@@ -9,18 +9,6 @@ from numpy.typing import NDArray
 from vidpara.records import Caption, Paragraph, Section, Segment
 
 
-def covered_share(segment: Segment, others: Iterable[Segment]) -> float:
-    """Measure how much of a segment lies inside at least one of the others, from 0 to 1."""
-    if segment.end <= segment.start:
-        return float(any(other.start <= segment.start < other.end for other in others))
-    covered, reached = 0.0, segment.start
-    for other in sorted(others, key=lambda other: other.start):
-        start, end = max(other.start, reached), min(other.end, segment.end)
-        if end > start:
-            covered, reached = covered + end - start, end
-    return covered / (segment.end - segment.start)
-
-
 def shifted(paragraph: Paragraph, seconds: float) -> Paragraph:
     """Move every time in a paragraph later, from the clock of a part of a video to that of the whole."""
     if not seconds:

@@ -10,7 +10,6 @@ from vidpara import Caption, Selection, VidparaError
 from vidpara.records import Segment
 from vidpara.selection.coverage import story_parts
 from vidpara.selection.selection import best_set
-from vidpara.spans import covered_share
 from vidpara.text.tokens import ngrams, words
 
 
@@ -88,6 +87,18 @@ def test_the_beam_finds_the_best_of_all_small_sets(count, most, seed):
 def test_embeddings_block_paraphrases_with_no_words_in_common():
     candidates = [Caption("He walks in.", score=1), Caption("A man enters.", score=0)]
     assert Selection()(candidates, np.ones((2, 1))) == candidates[:1]
+
+
+def covered_share(segment, others):
+    """Measure how much of a segment lies inside at least one of the others, from 0 to 1."""
+    if segment.end <= segment.start:
+        return float(any(other.start <= segment.start < other.end for other in others))
+    covered, reached = 0.0, segment.start
+    for other in sorted(others, key=lambda other: other.start):
+        start, end = max(other.start, reached), min(other.end, segment.end)
+        if end > start:
+            covered, reached = covered + end - start, end
+    return covered / (segment.end - segment.start)
 
 
 def test_covered_share_counts_overlaps_once():

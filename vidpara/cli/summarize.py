@@ -77,7 +77,7 @@ def _load_model(name: str, options: Namespace) -> Summarize:
     runtime = Runtime.choose(options.device)
     given = {key: getattr(options, key) for key in ("max_sentences", "max_words", "blocking", "query")}
     selection = {key: value for key, value in given.items() if value is not None}
-    if is_checkpoint(name) or read_config(locate(name))[0] != ParagraphWriter.__name__:
+    if is_checkpoint(name) or read_config(locate(name)).class_name != ParagraphWriter.__name__:
         summarizer = CaptionSummarizer.from_pretrained(name)
         summarizer.place(runtime)
         return lambda videos: summarizer.summarize(videos, **selection)

@@ -28,7 +28,7 @@ from vidpara.runtime import Runtime
 from vidpara.selection.selection import time_order
 from vidpara.storage import hub
 from vidpara.storage.saved_format import CONFIG
-from vidpara.text.inputs import Document, as_sentences, is_batch
+from vidpara.text.fragments import Document, as_sentences, is_batch
 from vidpara.text.tokens import split_sentences, words
 
 SUMMARIZER_FOLDER = "summarizer"

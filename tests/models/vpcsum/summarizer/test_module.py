@@ -151,7 +151,7 @@ def test_the_command_keeps_the_speech_mark_and_loses_nothing_to_a_video_that_fai
     summarizer.save_pretrained(tmp_path / "model")
     output = tmp_path / "all.json"
     write(a=["One."], b=["Two."], c=["Three."])
-    monkeypatch.setattr("vidpara.text.inputs.MAX_CAPTIONS", 2)
+    monkeypatch.setattr("vidpara.text.fragments.MAX_CAPTIONS", 2)
     status, errors, saved = write(a=["Four."], b=["Too.", "Many.", "Sentences."], c=["Five."])
     assert (status, saved) == (1, {"a": "[Speech: Four.]", "b": "[Speech: Two.]", "c": "[Speech: Five.]"})
     assert "in.json, video b: 3 sentences are over the limit" in errors

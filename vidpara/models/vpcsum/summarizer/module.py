@@ -29,7 +29,7 @@ from vidpara.records import Caption, Paragraph
 from vidpara.runtime import PRECISIONS, Runtime, pad_rows
 from vidpara.selection.selection import Selection, time_order
 from vidpara.storage import hub
-from vidpara.text.inputs import MAX_CAPTIONS, Captions, Document, as_captions, as_sentences, is_batch
+from vidpara.text.fragments import MAX_CAPTIONS, Captions, Document, as_captions, as_sentences, is_batch
 from vidpara.text.tokens import split_sentences, words
 
 WINDOW_CAPTIONS = 128  # How many captions attend to each other when each is read alone.
