@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from vidpara.records import Caption, Paragraph, Section, Segment
 
 
-def shifted(paragraph: Paragraph, seconds: float) -> Paragraph:
+def moved_later(paragraph: Paragraph, seconds: float) -> Paragraph:
     """Move every time in a paragraph later, from the clock of a part of a video to that of the whole."""
     if not seconds:
         return paragraph

@@ -14,7 +14,7 @@ from tests.toys import release, release_videos
 from vidpara import Caption, Paragraph, Pipeline, export
 from vidpara.cli.output import SharedFile
 from vidpara.errors import DataError
-from vidpara.export.formats import LAYOUTS
+from vidpara.export.formats import SHARED_FORMATS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 SUMMARIZER = "--model", FIXTURES / "pipeline/summarizer"
@@ -137,7 +137,7 @@ def sentences_in(path):
     return [(paragraph.video_id, paragraph.text) for paragraph in export.load_all(path)]
 
 
-ONE_FILE = [f"all{export.SUFFIXES[format]}" for format in LAYOUTS]
+ONE_FILE = [f"all{export.SUFFIXES[format]}" for format in SHARED_FORMATS]
 
 
 @pytest.mark.parametrize("path", ONE_FILE)

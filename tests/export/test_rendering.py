@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.toys import films
 from vidpara import Caption, Paragraph, VidparaError, export
-from vidpara.export.formats import LAYOUTS
+from vidpara.export.formats import SHARED_FORMATS
 from vidpara.readers.captions import read_predictions
 from vidpara.records import Section
 
@@ -118,10 +118,10 @@ awkward = st.lists(
 ).map("".join)
 
 
-@pytest.mark.parametrize("format", LAYOUTS)
+@pytest.mark.parametrize("format", SHARED_FORMATS)
 @given(st.dictionaries(awkward, st.tuples(st.lists(awkward, max_size=2), st.booleans()), min_size=1, max_size=3))
 def test_a_file_of_several_videos_splits_into_the_parts_that_it_was_joined_from(format, videos):
-    layout, parts = LAYOUTS[format], {}
+    layout, parts = SHARED_FORMATS[format], {}
     for video, (texts, is_long) in videos.items():
         sections = [Section(video, 0, 1), Section("", 1, 2)] * is_long
         parts[video] = layout.part(video, Paragraph([Caption(text) for text in texts], sections=sections), Path())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from vidpara.storage.atomic import partial_path, write_text
-from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError
+from vidpara.storage.output_folder import OutputFolder, ResultSettings, WouldOverwriteError
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def _one_input(tmp_path, monkeypatch):
 def produce(settings, source="a.mp4", write=None):
     """Return the name under which the result was written, or None if it was done already."""
     folder = OutputFolder("out", ".txt")
-    if name := folder.pending("a", Path(source), Settings(lambda *_: settings)):
+    if name := folder.pending("a", Path(source), ResultSettings(lambda *_: settings)):
         folder.write(name, write or (lambda path: write_text(path, settings)))
     return name
 

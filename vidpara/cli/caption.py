@@ -16,7 +16,7 @@ from vidpara.readers.subtitles import written_by_vidpara
 from vidpara.records import DETAILS, Paragraph
 from vidpara.storage import migrations
 from vidpara.storage.caching import digest
-from vidpara.storage.output_folder import Settings
+from vidpara.storage.output_folder import ResultSettings
 
 if TYPE_CHECKING:
     from vidpara.pipeline import Pipeline
@@ -75,14 +75,14 @@ def run(options: Namespace) -> int:
     return output.write_all(results, len(pending))
 
 
-def _settings(pipeline: "Pipeline", options: Namespace) -> Settings:
+def _settings(pipeline: "Pipeline", options: Namespace) -> ResultSettings:
     def of_part(fingerprint: str) -> str:
         return digest(fingerprint, options.start, options.end) if options.start or options.end else fingerprint
 
     fingerprint = cache(pipeline.fingerprint)
     earlier = cache(lambda: [of_part(found) for found in migrations.earlier_fingerprints(pipeline)])
     speech = getattr(pipeline.transcriber, "fingerprint_for", lambda *_: "")
-    return Settings(lambda video, name: of_part(fingerprint()) + speech(video, name), lambda _: earlier())
+    return ResultSettings(lambda video, name: of_part(fingerprint()) + speech(video, name), lambda _: earlier())
 
 
 def _wants_speech(options: Namespace) -> bool:

@@ -8,7 +8,7 @@ from vidpara.cli.output import Job, named_inputs
 from vidpara.paths import VIDEO_SUFFIXES
 from vidpara.storage import hub
 from vidpara.storage.migrations import earlier_extractor_fingerprints
-from vidpara.storage.output_folder import OutputFolder, Settings
+from vidpara.storage.output_folder import OutputFolder, ResultSettings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def run(options: Namespace) -> int:
     fingerprint = extractor.fingerprint()
     source, arguments = hub.load_arguments(extractor.name)
     earlier = partial(earlier_extractor_fingerprints, source, arguments.get("revision"), extractor.step)
-    settings = Settings(lambda *_: fingerprint, earlier)
+    settings = ResultSettings(lambda *_: fingerprint, earlier)
     folder = OutputFolder(options.output, ".npz")
     job = Job(folder)
     pending = job.pending(inputs, options.shard, settings)

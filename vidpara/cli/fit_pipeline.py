@@ -10,7 +10,7 @@ from jsonargparse import ArgumentParser
 
 from vidpara.cli import COMMANDS, report
 from vidpara.cli.recipes import (
-    Run,
+    RowRun,
     add_model_arguments,
     add_table_arguments,
     check_predictions_path,
@@ -47,7 +47,7 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def parse(options: Namespace) -> list[Run]:
+def parse(options: Namespace) -> list[RowRun]:
     """Parse and check the recipe and the flags, without reading any data."""
     runs = parse_runs(_parser(), "fit-pipeline", options.rest)
     for run in runs:
@@ -89,19 +89,19 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def _data(run: Run) -> ParagraphDataModule:
+def _data(run: RowRun) -> ParagraphDataModule:
     with parsing("fit-pipeline"):
         return _parser().instantiate(run.config).data
 
 
-def _fit_and_score(run: Run) -> dict[str, float]:
+def _fit_and_score(run: RowRun) -> dict[str, float]:
     data, split = _data(run), run.config.score_on
     data.examples(split)  # Refuse a missing split, or a file in the way, before training.
     check_predictions_path(predictions := run.folder() / f"{split}.json")
     return score_pipeline(_fit(run, data), data, split, predictions)
 
 
-def _fit(run: Run, data: ParagraphDataModule) -> Pipeline:
+def _fit(run: RowRun, data: ParagraphDataModule) -> Pipeline:
     config, saved = run.config.clone(), run.folder() / "pipeline"
     folder = run.folder(SHARED_STAGES if run.name else "")
     if (saved / CONFIG).exists() and not any(folder.glob("*-" + "[0-9a-f]" * 16)):  # A run leaves stages or candidates.

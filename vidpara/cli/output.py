@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from vidpara import export
 from vidpara.cli import report
 from vidpara.errors import DataError, SettingError, StorageError, VideoError, VidparaError, first_few
-from vidpara.export.formats import LAYOUTS, format_of
+from vidpara.export.formats import SHARED_FORMATS, format_of
 from vidpara.export.html import to_index
 from vidpara.paths import check_not_input, list_inputs
 from vidpara.progress import track
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import check_writable, locked, write_text
-from vidpara.storage.output_folder import OutputFolder, Settings, WouldOverwriteError, name_inputs
+from vidpara.storage.output_folder import OutputFolder, ResultSettings, WouldOverwriteError, name_inputs
 from vidpara.storage.saved_format import saved_files
 from vidpara.storage.text_files import read_bytes, read_lines
 
@@ -53,7 +53,7 @@ class Job:
         self._failure_path: Path | None = None
         self._done = self._written = 0
 
-    def pending(self, inputs: Mapping[str, Path], shard: tuple[int, int], settings: Settings) -> dict[str, Path]:
+    def pending(self, inputs: Mapping[str, Path], shard: tuple[int, int], settings: ResultSettings) -> dict[str, Path]:
         """Return the inputs of a `shard` that have no valid result yet, under the names that their results take."""
         share = dict(list(inputs.items())[shard[0] :: shard[1]])
         if self.folder is None:
@@ -119,7 +119,7 @@ class Output(Job):
             if unfit := [repr(video) for video in ids if Path(video).name != video or "\0" in video]:
                 raise DataError(f"{given}: the id {first_few(unfit)} cannot be a file name. Give a file as --output.")
             check_not_input([Path(given, video + suffix) for video in ids], inputs)
-        elif len(ids) > 1 and self.format not in LAYOUTS:
+        elif len(ids) > 1 and self.format not in SHARED_FORMATS:
             raise SettingError(f"The format {self.format} holds one video, not {len(ids)}. Give a folder as --output.")
         elif self.path:
             check_not_input(self.path, inputs)
@@ -161,7 +161,7 @@ class Output(Job):
 
         def write(paragraph: Paragraph) -> None:
             if self.path is None and self.format == "text" and len(self.ids) > 1:
-                print(LAYOUTS["text"].part(str(paragraph.video_id), paragraph, Path()), end="", flush=True)
+                print(SHARED_FORMATS["text"].part(str(paragraph.video_id), paragraph, Path()), end="", flush=True)
             else:
                 paragraphs.append(paragraph)
 
@@ -194,7 +194,7 @@ class SharedFile:
 
     Args:
         path: The file.
-        format: One of `LAYOUTS`.
+        format: One of `SHARED_FORMATS`.
         ids: The videos of the whole job, in the order that the file is to have.
     """
 
@@ -207,7 +207,7 @@ class SharedFile:
     def add(self, paragraph: Paragraph) -> None:
         """Take a result, and save it unless a large file was saved only a moment ago."""
         video = str(paragraph.video_id)
-        self._new[video] = LAYOUTS[self.format].part(video, paragraph, self.path.parent)
+        self._new[video] = SHARED_FORMATS[self.format].part(video, paragraph, self.path.parent)
         if (start := time.monotonic()) >= self._next_save:
             self._save()
             self._next_save = start + (time.monotonic() - start) / _SHARE_OF_TIME_FOR_SAVING
@@ -233,7 +233,7 @@ class SharedFile:
                 parts = {video: parts[video] for video in self.ids if video in parts}
             is_whole = parts.keys() >= set(self.ids)
             self._saved_to = self.path if is_whole else target
-            write_text(self._saved_to, LAYOUTS[self.format].join(parts))
+            write_text(self._saved_to, SHARED_FORMATS[self.format].join(parts))
             if self._saved_to != target:
                 target.unlink(missing_ok=True)
         self._saved, self._kept = len(self._new), len(parts.keys() - self._new.keys())
@@ -245,11 +245,11 @@ def _parts_in(path: Path, format: str) -> dict[str, Any] | None:
     Raises:
         StorageError: If it holds results that can no longer be told apart, which saving would lose.
     """
-    content = read_bytes(path) if format in LAYOUTS and path.is_file() else b""
+    content = read_bytes(path) if format in SHARED_FORMATS and path.is_file() else b""
     if not content.strip():
         return {}
     with suppress(ValueError, RecursionError, csv.Error):
-        if (parts := LAYOUTS[format].split(content.decode("utf-8-sig").replace("\r\n", "\n"))) is not None:
+        if (parts := SHARED_FORMATS[format].split(content.decode("utf-8-sig").replace("\r\n", "\n"))) is not None:
             return parts
     if _OWN_START.search(content[:500].replace(b"\0", b"")):
         raise StorageError(

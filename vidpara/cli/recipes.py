@@ -55,7 +55,7 @@ class Row(BaseModel):
         return self.model_extra or {}
 
 
-class Run(NamedTuple):
+class RowRun(NamedTuple):
     """One row, with one seed. A recipe without rows has a single one, whose name is empty."""
 
     name: str
@@ -94,7 +94,7 @@ def add_table_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--table", type=Literal["markdown", "latex"], default="markdown", help="The table's format.")
 
 
-def parse_runs(parser: ArgumentParser, command: str, arguments: list[str]) -> list[Run]:
+def parse_runs(parser: ArgumentParser, command: str, arguments: list[str]) -> list[RowRun]:
     """Parse a command line once for each row of its recipe, and list the runs: all the seeds of each row in turn."""
     recipes, flags = _split_arguments(arguments)
     owner = next((recipe for recipe in reversed(recipes) if recipe.values.get("rows") is not None), None)
@@ -110,7 +110,9 @@ def parse_runs(parser: ArgumentParser, command: str, arguments: list[str]) -> li
     if config.only_rows and not owner:
         raise SettingError("This recipe has no rows. Omit --only_rows.")
     wanted = _with_origins(config.only_rows or list(rows), rows)
-    return [Run(name, rows[name], seed, configs[name]) for name in rows if name in wanted for seed in seeds or [None]]
+    return [
+        RowRun(name, rows[name], seed, configs[name]) for name in rows if name in wanted for seed in seeds or [None]
+    ]
 
 
 @contextmanager
@@ -145,12 +147,12 @@ def merged(values: dict[str, Any], changes: dict[str, Any], dotted: bool = True)
     return result
 
 
-def is_table(runs: Sequence[Run]) -> bool:
+def is_table(runs: Sequence[RowRun]) -> bool:
     """Tell whether a recipe has rows or seeds."""
     return bool(runs[0].name) or runs[0].seed is not None
 
 
-def run_table(runs: Sequence[Run], execute: Callable[[Run], Scores]) -> str | None:
+def run_table(runs: Sequence[RowRun], execute: Callable[[RowRun], Scores]) -> str | None:
     """Execute the `runs` in order, and return the table of the scores that they give, if they all give some."""
     scored = []
     for run in runs:
@@ -290,7 +292,7 @@ def _seed_folder(folder: Path, seed: int | None) -> Path:
 # Tabulating.
 
 
-def _by_seed(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
+def _by_seed(scored: Sequence[tuple[RowRun, Scores]]) -> list[list[str]]:
     names = _shared_names(scored)
     lines = [["Seed", *(LABELS.get(name, name) for name in names)]]
     lines += [[str(run.seed), *(_mean([scores[name]]) for name in names)] for run, scores in scored]
@@ -299,7 +301,7 @@ def _by_seed(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
     return lines
 
 
-def _by_row(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
+def _by_row(scored: Sequence[tuple[RowRun, Scores]]) -> list[list[str]]:
     rows = {run.name: run.row for run, _ in scored}
     published = list(dict.fromkeys(name for row in rows.values() for name in row.published))
     names = published or _shared_names(scored)
@@ -312,7 +314,7 @@ def _by_row(scored: Sequence[tuple[Run, Scores]]) -> list[list[str]]:
     return lines
 
 
-def _shared_names(scored: Sequence[tuple[Run, Scores]]) -> list[str]:
+def _shared_names(scored: Sequence[tuple[RowRun, Scores]]) -> list[str]:
     return [name for name in scored[0][1] if all(name in scores for _, scores in scored)]
 
 

@@ -16,7 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from vidpara.cli import COMMANDS, report
 from vidpara.cli.recipes import (
-    Run,
+    RowRun,
     add_model_arguments,
     add_table_arguments,
     check_predictions_path,
@@ -54,7 +54,7 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def parse(options: Namespace) -> list[Run]:
+def parse(options: Namespace) -> list[RowRun]:
     """Parse and check the recipe and the flags, without reading any data."""
     runs = parse_runs(_parser(options.command), options.command, options.rest)
     for run in runs:
@@ -86,7 +86,7 @@ def _parser(command: str) -> LightningArgumentParser:
     return parser
 
 
-def _config_of(run: Run) -> Any:
+def _config_of(run: RowRun) -> Any:
     """Return the configuration that would do just this run."""
     config, origin = run.config.clone(), run.row.start_from
     config.output, config.seeds, config.only_rows = str(run.folder()), None, None
@@ -102,7 +102,7 @@ def _config_of(run: Run) -> Any:
 class _Job:
     """One command in one run's folder. The model is built last, since the data decides its shape."""
 
-    def __init__(self, command: str, run: Run) -> None:
+    def __init__(self, command: str, run: RowRun) -> None:
         self.command, self.config = command, (config := _config_of(run))
         with parsing(command):
             if (seed := config.seed_everything) is not False:

@@ -3,12 +3,12 @@
 import zlib
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
 from vidpara.data.custom import VideoTextDataModule
 from vidpara.data.examples import Example, Splits
 from vidpara.data.stores import FeatureStore
@@ -20,9 +20,6 @@ from vidpara.storage import hub
 from vidpara.storage.caching import cache_folder, digest
 from vidpara.storage.features import from_array, read_features, write_features
 from vidpara.text.tokens import split_sentences
-
-if TYPE_CHECKING:
-    from vidpara.backbones.image_encoder import FeatureExtractor
 
 ROWS = 24
 MIN_ROWS = 6  # A training video has from this many rows to ROWS, so that short videos are familiar too.
@@ -45,8 +42,6 @@ class TextOnlyDataModule(VideoTextDataModule):
 
     def open_features(self, splits: Splits) -> FeatureStore:
         """Embed the sentences, and return a store that makes features from them for each video of the `splits`."""
-        from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
-
         extractor = FeatureExtractor(self.extractor or SIGLIP, self.step or 1.0, Runtime.of_this_rank())
         examples = {example.id: example for examples in splits.values() for example in examples}
         sentences = sorted({text for example in examples.values() for text, _, _ in _layout(example)})
@@ -118,7 +113,7 @@ def _layout(example: Example) -> Sequence[tuple[str, float, float]]:
     return example.events or [(text, i * length, (i + 1) * length) for i, text in enumerate(sentences)]
 
 
-def _embed(sentences: Sequence[str], extractor: "FeatureExtractor", folder: Path) -> NDArray[np.float32]:
+def _embed(sentences: Sequence[str], extractor: FeatureExtractor, folder: Path) -> NDArray[np.float32]:
     parts = []
     for start in track(range(0, len(sentences), SENTENCES_PER_FILE), "Embedding sentences"):
         some = sentences[start : start + SENTENCES_PER_FILE]

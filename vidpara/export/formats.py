@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from vidpara.errors import DataError, SettingError, first_few, known_options, require_choice, warn
 from vidpara.export import html, results, subtitles
 from vidpara.paths import VIDEO_SUFFIXES, PathLike, files_under, no_videos_message
+from vidpara.readers.captions import read_entries
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import write_text
 from vidpara.storage.text_files import parse_json, read_bytes, read_text
@@ -33,7 +34,7 @@ _FORMULA = re.compile(r"'*[=+\-@]")
 _LABEL = re.compile(r'(?:("(?:[^"\\\n]|\\.)*")|([^\s"#].*?)):[ \n]')
 
 
-class Layout(NamedTuple):
+class SharedFormat(NamedTuple):
     """How a format holds several videos. Each has a *part*, which can be replaced without a change to the others.
 
     Attributes:
@@ -173,8 +174,6 @@ def format_of(path: PathLike | None) -> str:
 
 
 def _read(file: Path, columns: Mapping[str, str] | None, encoding: str | None) -> dict[str, Paragraph]:
-    from vidpara.readers.captions import read_entries  # Imported late, so that --help is instant.
-
     saved, suffix = None, file.suffix.lower()
     if suffix == ".html":
         saved = html.results_in(read_text(file))
@@ -196,9 +195,9 @@ def _read(file: Path, columns: Mapping[str, str] | None, encoding: str | None) -
 def _render(paragraphs: Paragraph | Iterable[Paragraph], format: str, folder: Path) -> str:
     require_choice("format", format, SUFFIXES)
     named = _by_id([paragraphs] if isinstance(paragraphs, Paragraph) else paragraphs)
-    if format in LAYOUTS and (format != "text" or len(named) != 1):  # The text of one video has no label.
-        layout = LAYOUTS[format]
-        return layout.join({video: layout.part(video, paragraph, folder) for video, paragraph in named.items()})
+    if format in SHARED_FORMATS and (format != "text" or len(named) != 1):  # The text of one video has no label.
+        shared = SHARED_FORMATS[format]
+        return shared.join({video: shared.part(video, paragraph, folder) for video, paragraph in named.items()})
     if len(named) != 1:
         raise SettingError(f"The format {format} holds one video, not {len(named)}. Write one file for each.")
     writers = {"text": _to_text, "srt": subtitles.to_srt, "vtt": subtitles.to_vtt, "chapters": subtitles.to_chapters}
@@ -275,13 +274,13 @@ def _split_csv(text: str) -> dict[str, list[list[str]]] | None:
     return parts if header == CSV_COLUMNS else None
 
 
-LAYOUTS = {
-    "text": Layout(_labelled_text, lambda parts: "".join(parts.values()), _split_text),
-    "json": Layout(
+SHARED_FORMATS = {
+    "text": SharedFormat(_labelled_text, lambda parts: "".join(parts.values()), _split_text),
+    "json": SharedFormat(
         lambda _video, paragraph, _folder: results.to_result(paragraph),
         results.join_results,
         lambda text: results.split_results(json.loads(text)),
     ),
-    "csv": Layout(_csv_rows, _join_csv, _split_csv),
-    "html": Layout(html.to_article, html.join_articles, html.split_articles),
+    "csv": SharedFormat(_csv_rows, _join_csv, _split_csv),
+    "html": SharedFormat(html.to_article, html.join_articles, html.split_articles),
 }

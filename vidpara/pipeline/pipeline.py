@@ -32,7 +32,7 @@ from vidpara.pipeline.steering import BRIEF_SENTENCES, Steering, steer
 from vidpara.records import Caption, FeatureSpec, Paragraph, Segment
 from vidpara.runtime import Runtime
 from vidpara.selection.selection import Selection, weighted
-from vidpara.spans import shifted, spread
+from vidpara.spans import moved_later, spread
 from vidpara.storage import hub
 from vidpara.storage.caching import digest
 from vidpara.storage.pretrained import Pretrained, class_name, is_checkpoint, open_source
@@ -408,7 +408,7 @@ class Pipeline(Pretrained):
         for part in [part for _, part in draft.by_section()] or [draft]:
             chosen = self.select(part.candidates) if self.describer is None else part.captions
             captions += self._write(chosen, part.speech, video)
-        return shifted(replace(draft, captions=captions), video.offset)
+        return moved_later(replace(draft, captions=captions), video.offset)
 
     def _write(self, captions: list[Caption], speech: list[Caption], video: Video) -> list[Caption]:
         limit = self.selection.max_sentences

@@ -22,7 +22,7 @@ class WouldOverwriteError(StorageError):
     """A result's place is taken by a file that vidpara did not write, or that was edited since."""
 
 
-class Settings(NamedTuple):
+class ResultSettings(NamedTuple):
     """Everything besides its input that a result depends on.
 
     Attributes:
@@ -80,7 +80,7 @@ class OutputFolder:
             self.folder.mkdir(parents=True, exist_ok=True)
             remove_leftovers(self.folder)
 
-    def pending(self, name: str, source: Path, settings: Settings) -> str | None:
+    def pending(self, name: str, source: Path, settings: ResultSettings) -> str | None:
         """Return the name under which to `write` an input's result, or None if it is there and still valid.
 
         That is `name`, with a hash appended if another input's result has it.

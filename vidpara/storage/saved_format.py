@@ -32,9 +32,7 @@ class SavedConfig(NamedTuple):
     files: list[str]
 
 
-def write_config(
-    folder: Path, class_name: str, settings: dict[str, Any], commits: Mapping[str, str] | None = None
-) -> None:
+def write_config(folder: Path, class_name: str, settings: dict[str, Any], commits: Mapping[str, str]) -> None:
     """Write ``config.json`` into a staging folder that already holds the other files of the save."""
     config: dict[str, Any] = {"format_version": FORMAT_VERSION, "class": class_name, "hyper_parameters": settings}
     if commits:
