@@ -7,8 +7,10 @@ from dataclasses import replace
 from vidpara.records import FULL_STOPS, Caption
 from vidpara.text.tokens import split_sentences
 
-_REASONING = re.compile(r"\A.*(?:</think(?:ing)?>|\[/THINK\]|<channel\|>)", re.DOTALL)  # The prompt may have opened it.
-_OPEN_REASONING = re.compile(r"\s*(?:<think(?:ing)?>|\[THINK\]|<\|channel>)")
+# The prompt may have opened the reasoning, so only its end is looked for.
+_REASONING = re.compile(r"\A.*(?:</think(?:ing)?>|\[/THINK\]|<channel\|>|◁/think▷)", re.DOTALL)
+_OPEN_REASONING = re.compile(r"\s*(?:<think(?:ing)?>|\[THINK\]|<\|channel>|◁think▷)")
+_ANSWER_TAG = re.compile(r"</?answer>|<\|(?:begin|end)_of_box\|>")
 _THINKING_ALOUD = re.compile(
     r"\W*(?:(?:okay|ok|alright|got it|so|hmm)\W+)*"
     r"(?:the user (?:wants|asks|asked|is asking)|let me|let's|(?:I|we) need to|thinking process)\b",
@@ -19,6 +21,7 @@ _GREETING = re.compile(
     r"(?:sure(?: thing)?|certainly|of course|absolutely|ok(?:ay)?|alright|got it|no problem)(?:[!.,:]|\s*[–—]|\Z)"
     r"|¡?\w{1,10}(?: \w{1,10})? ?[!！](?=\s*[^\s*_])"  # "Bien sûr !" and its like in any language, before an answer.
     r"|I(?:['’]d be|['’]m| am| would be) (?:happy|glad) to [^.!:\n]*[.!:]|I can (?:help|do that)\b[^.!:\n]*[.!:]"
+    r"|(?:caption|description|answer):"
     r"|here(?:['’]s| is| it is| are| you go)\b[^.!:\n]*:(?!\d)"
     r"|here(?:['’]s| is) [^.!:\n]*\b(?:description|caption|sentence|summary)\b[^.!:\n]*[.!]"
     r")[*_]*\s*)+",
@@ -32,8 +35,9 @@ _FAREWELL = re.compile(
 _REFUSAL = re.compile(
     r"[\s*_]*(?:unfortunately,? )?(?:"
     r"(?:I['’]m|I am) (?:\w+ )?(?:sorry|afraid)|sorry\b|I apologi[sz]e|(?:my )?apologies|as an? (?:AI|language model)\b"
-    r"|I(?: can['’]?t| cannot| can not| won['’]t| will not| do not| don['’]t|(?:['’]m| am) (?:unable|not able) to) "
-    r"(?:\w+ly )?(?:help|assist|comply|fulfill?|answer|provide|describe|identify|analy[sz]e|process|view|see|tell|do)\b"
+    r"|I(?: can['’]?t| cannot| can not| won['’]t| will not| do not| don['’]t|(?:['’]m| am) (?:unable|not))\b"
+    r"|no (?:image|picture|video)s? (?:was|were|ha\w+ been) "
+    r"|please (?:upload|provide|attach) (?:the|an?) (?:image|video)"
     r"|(?:je suis )?désolé|lo siento|(?:es )?tut mir leid|mi dispiace|desculpe|извините|很?抱歉|对不起|申し訳)",
     re.IGNORECASE,
 )
@@ -51,7 +55,7 @@ _LABEL = re.compile(r"^(?:An? (?:close-up|view|shot) of|(?:Two|Three|Four|Severa
 
 def bare_answer(reply: str, finished: bool = True) -> str:
     """Remove the reasoning and the pleasantries around a model's answer. Nothing is left if it never got to one."""
-    answer = _REASONING.sub("", reply)
+    answer = _ANSWER_TAG.sub("", _REASONING.sub("", reply))
     if _OPEN_REASONING.match(answer) or (not finished and _THINKING_ALOUD.match(answer)):
         return ""
     return _FAREWELL.sub("", _GREETING.sub("", answer.strip())).strip()
@@ -93,6 +97,7 @@ def first_sentences(answer: str, finished: bool, count: int = 1) -> str:
     if is_refusal(answer) or not (sentences := split_sentences(plain_text(answer))):
         return ""
     first, *rest = sentences
+    count += first in ("Yes.", "No.")  # That may answer a user's question, but describes nothing.
     first = _PREAMBLE.sub("", first)
     if not (finished or rest or first[-1] in FULL_STOPS) and (breaks := list(_CLAUSE_BREAK.finditer(first))):
         first = first[: breaks[-1].start()]
