@@ -76,7 +76,7 @@ def test_symbols_and_signs_are_learned():
     )
     hparams = {"learning_rate": 2e-2, "dropout": 0.0, "feature_dropout": 0.0, "exposure": False, "decay": False}
     model = MemoryParagraphCaptioner.for_data(data, **MEMORY, **hparams)
-    world.trainer(40).fit(model, data)
+    world.trainer(70).fit(model, data)
     assert [paragraph.text for paragraph in model.generate(list(features.values()))] == texts
 
 

@@ -56,6 +56,7 @@ def test_no_word_is_lost_and_times_stay_in_order(texts):
     "sentences",
     [
         ["A man waves a U.S. flag at Dr. Lee.", "It is Cats vs. Dogs today."],
+        ["Add 2 tbsp. of oil and wait approx. 20 min. or so.", "He ran 5 km.", "Then he sat."],
         ["Das Fest beginnt am 5. Juni im Hof.", "Es kommen ca. 80 Gäste bzw. Nachbarn."],
     ],
 )

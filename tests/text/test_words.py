@@ -14,12 +14,15 @@ from vidpara.text.vocabulary import END, UNKNOWN, Vocabulary
         "一个人在厨房做饭，然后离开。",
         "A red tag shows $5 and 20% off, or 4,50 € at H&M.",
         "It reads -18 °C, not +4°C or −0.5, at 30 km/h for 5–10 s.",
+        "Dr. Vale waves a U.S. flag at 5 p.m. beside No. 7.",
+        "Add 2 tbsp. of oil, e.g. olive, and cut it .5 mm thin.",
         "Salt & pepper aren't < 5 g, and the #1 cook can't add ~2 g.",
     ],
 )
 def test_a_vocabulary_gives_text_back_as_it_was_written(text):
     vocabulary = Vocabulary.build([text])
     assert vocabulary.decode(vocabulary.encode(text)) == text
+    assert len(vocabulary.sentences(vocabulary.encode(text))) == 1
 
 
 def test_a_vocabulary_without_symbols_reads_text_without_them_until_it_grows():
