@@ -220,6 +220,13 @@ def test_speech_in_a_file_of_results_is_no_target(kind, tmp_path):
     assert (example.references, example.events) == (("A dog runs.",), (("A dog runs.", 0, 1),))
 
 
+def test_speech_inside_a_pasted_paragraph_is_no_target():
+    text = Paragraph([Caption("A dog runs."), Caption("Sit [now].", heard=True), Caption("It sits.")]).text
+    with pytest.warns(VidparaWarning, match="left out 1 rows of speech"):
+        (example,) = VideoTextDataModule([{"video": "a", "sentence": text}], val=0).examples("train")
+    assert example.references == ("A dog runs. It sits.",)
+
+
 def test_a_blank_video_in_corrected_results_is_left_out_by_name(tmp_path):
     results = {"a": [{"sentence": "A dog runs."}], "b": [], "c": [{"sentence": "Hello.", "heard": True}]}
     with pytest.warns(VidparaWarning, match="left out 2 videos that have no text, or only speech: b, c"):

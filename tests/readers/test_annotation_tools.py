@@ -163,6 +163,17 @@ def test_elans_own_file_is_refused_with_the_way_to_export_it(tmp_path):
         read_entries(path)
 
 
+def test_a_via_project_is_read_as_its_export_is():
+    segments = {text: {"vid": "7", "z": times, "xy": [], "av": {"1": text}} for _, text, *times in BOAT}
+    project = {"project": {"pname": "Boats"}, "attribute": {"1": {"aname": "Activity"}}, "metadata": segments}
+    assert events(project | {"file": {"3": {"fname": "boat.mp4"}}, "view": {"7": {"fid_list": [3]}}}) == BOAT
+
+
+def test_a_column_that_numbers_the_rows_is_not_advised_as_a_time(save):
+    rows = [[number, start, end, text] for number, (_, text, start, end) in enumerate(BOAT)]
+    assert follow(events, save([["#", "Source In", "Source Out", "Notes"], *rows]), "holds the text") == BOAT
+
+
 def test_one_of_vias_attributes_must_be_chosen(save):
     rows = via("temporal_coordinates", ["[0.5,3.25]"], ["[3.25,8]"], metadata=lambda text: {"1": "_DEFAULT", "2": text})
     assert follow(events, save(rows), "holds the text") == BOAT
@@ -249,8 +260,9 @@ def test_each_workers_row_is_a_reference(saved, save):
     ],
     ids=["overlapping", "taking turns", "untimed"],
 )
-def test_annotators_describe_a_video_apart_unless_they_take_turns(rows, expected, save):
-    path = save([["video", "start", "end", "annotator", "caption"], *(["boat", *row] for row in rows)])
+@pytest.mark.parametrize("column", ["annotator", "User"])
+def test_annotators_describe_a_video_apart_unless_they_take_turns(column, rows, expected, save):
+    path = save([["video", "start", "end", column, "caption"], *(["boat", *row] for row in rows)])
     assert references(path) == {"boat": expected}
 
 
@@ -279,6 +291,7 @@ INSTRUCTIONS = {
     "query": lambda q, a: {"query": q, "response": a, "history": []},
     "instruction": lambda q, a: {"instruction": q, "input": "", "output": a},
     "turns": lambda q, a: {"conversation": [{"human": q, "assistant": a}]},
+    "prompt": lambda q, a: {"prompt": q, "completion": a},
     "question": lambda q, a: {"question": q, "answer": a},
 }
 
@@ -298,6 +311,8 @@ def test_answers_to_other_questions_never_become_descriptions(layout, tmp_path):
     assert follow(references, path, "different questions about one video") == expected
     assert references(path, {"question": "going on"}) == expected
     assert references(path, {"question": "any"})["boat"] == ["One.", ROWS]
+    for quiz in [("cat", "How many cats?", "There are two."), ("cat", "What is it?", "Asleep.")]:
+        assert follow(references, lines(quiz, *described), "different questions") == expected
     with pytest.warns(VidparaWarning, match="it asks 2 questions"):
         references(lines(("cat", "Describe it.", "It naps."), *described))
 

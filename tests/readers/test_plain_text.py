@@ -35,7 +35,15 @@ def test_one_caption_a_line_stays_as_it_is(lines):
 
 
 @pytest.mark.parametrize(
-    "turn", ["{0}  0:{1}  \n{2}\n", "{0} (00:{1}):\n{2}", "[00:00:{1}] {0}: {2}", "{0} [0:{1}]: {2}", "{0}: 0:{1}\n{2}"]
+    "turn",
+    [
+        "{0}  0:{1}  \n{2}\n",
+        "[{0}] 00:00:{1}\n{2}",
+        "{0} (00:{1}):\n{2}",
+        "[00:00:{1}] {0}: {2}",
+        "{0} [0:{1}]: {2}",
+        "{0}: 0:{1}\n{2}",
+    ],
 )
 def test_a_transcripts_headers_give_speakers_and_times(turn):
     turns = [("Ann Lee", "02", "We go. Now go."), ("Speaker 2", "13", "That suits me!!")]
@@ -45,6 +53,18 @@ def test_a_transcripts_headers_give_speakers_and_times(turn):
         Caption("Now go.", start=7.077, end=13, speaker="Ann Lee"),
         Caption("That suits me!!", start=13, end=14, speaker="Speaker 2"),
     ]
+
+
+def test_several_people_may_speak_under_one_time():
+    entry = parse_plain_text("00:00:00\nAnn: Are you\nready?\nBo: Yes.\n00:05:00\nAnn: Good.", "a")
+    said = [(c.speaker, c.text, c.start) for c in entry.as_sentences()]
+    assert said == [("Ann", "Are you ready?", 0), ("Bo", "Yes.", 0), ("Ann", "Good.", 300)]
+
+
+def test_markdown_is_prose():
+    entry = parse_plain_text("# Oiling\n\nSand the board. Wipe the\ndust off.\n\n- Oil it.\n- Let it dry.", "a")
+    expected = ["Oiling", "Sand the board.", "Wipe the dust off.", "Oil it.", "Let it dry."]
+    assert [caption.text for caption in entry.as_sentences()] == expected
 
 
 def test_a_dialogue_without_times():
@@ -68,6 +88,9 @@ def test_vidparas_own_text_keeps_its_speech_apart_and_loses_its_titles():
         ("[00:01.00]One\n[00:04.00]Two", "hold times"),
         ("a.mp4 One.\nb.mov Two.", "begin with ids"),
         ("-Ab3_5_9 a dog runs\n-Ab3_5_9 a dog is running", "begin with ids"),
+        ("QxabCdEfghi a dog runs\nZkLmNoPqrst a cat naps", "begin with ids"),
+        ("dog,a dog runs\ncat,a cat naps", "begin with ids"),
+        ("dog: It runs. [Speech: Sit.]\ncat: It naps.", "begin with ids"),
         ("AO8RW 0.0 6.9##one.\nAO8RW 7.0 9.0##two.", "hold times"),
         ("<!DOCTYPE html>\n<p>Sign in</p>", "HTML"),
     ],

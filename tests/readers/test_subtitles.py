@@ -75,6 +75,22 @@ def test_a_last_segment_with_no_end_lasts_as_long_as_it_takes_to_say():
     assert entry.as_sentences() == [Caption("One.", start=0, end=2), Caption("Two, and three.", start=2, end=3)]
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"chunks": [{"timestamp": [None, 2], "text": " One and"}, {"timestamp": [2, 3], "text": " two."}]},
+        {
+            "segments": [
+                {"start": a, "end": b, "text": t} for a, b, t in [(0, 0, ""), (0, 2, " One and"), (2, 3, " two.")]
+            ]
+        },
+    ],
+)
+def test_a_first_segment_may_lack_its_start_or_its_text(result):
+    (entry,) = read_entries(result).values()
+    assert entry.as_sentences() == [Caption("One and two.", start=0, end=3)]
+
+
 def test_a_transcripts_quotation_marks_are_text(tmp_path):
     (path := tmp_path / "a.tsv").write_text('start\tend\ttext\n0\t900\t"Go," he said.\n900\t2000\t"Now')
     assert read_entries(path)["a"].prediction == ['"Go," he said.', '"Now']
@@ -155,11 +171,17 @@ def said(text):
     return [(c.speaker, c.text, c.start, c.end) for c in parse_entry(text, "a").as_sentences()]
 
 
-@pytest.mark.parametrize("label", ["{}: ", "<v {}>", "<v.loud {}>", "- {}: ", ">> {}: "])
+@pytest.mark.parametrize("label", ["{}: ", "<v {}>", "<v.loud {}>", "- {}: ", ">> {}: ", "{}\n"])
 def test_a_speakers_name_is_never_inside_a_sentence(label):
     ann, bo = label.format("Ann Lee"), label.format("Bo")
     text = cues((0, 2, f"{ann}We are late because"), (2, 4, f"{ann}the bus left."), (5, 6, f"{bo}Then we\nwalk."))
     assert said(text) == [("Ann Lee", "We are late because the bus left.", 0, 4), ("Bo", "Then we walk.", 5, 6)]
+
+
+@pytest.mark.parametrize("name", ["ann lee", "Lee, Ann (she/her)", "Ann's iPhone"])
+def test_a_meetings_speakers_may_have_any_screen_name(name):
+    text = cues((0, 2, f"{name}: We are late because"), (2, 4, f"{name}: the bus left."), (5, 6, "Bo: Then we walk."))
+    assert said(text) == [(name, "We are late because the bus left.", 0, 4), ("Bo", "Then we walk.", 5, 6)]
 
 
 @pytest.mark.parametrize("cue", ["ANN: Wait\nBO: No.", "<v ANN>Wait</v> <v BO>No.</v>"])
@@ -200,6 +222,13 @@ def test_each_sentence_of_bilingual_subtitles_is_in_one_language(first, second, 
         lines = [(*upper[:2], f"{upper[2]}\n{lower[2]}") for upper, lower in (lines[:2], lines[2:])]
     english = "First sand the whole surface of the board with care."
     assert said(cues(*lines)) == [(None, english, 0, 4), (None, whole or f"{first} {second}", 0, 4)]
+
+
+def test_a_line_too_short_to_show_its_language_goes_by_its_place():
+    english = ["Leave the boards to dry in the shed for", "ten minutes.", "Then sand all their edges smooth."]
+    german = ["Lass die Bretter zehn Minuten lang", "im Schuppen.", "Schleife dann alle Kanten glatt."]
+    text = cues(*((n, n + 1, "\n".join(lines)) for n, lines in enumerate(zip(english, german, strict=True))))
+    assert [text for _, text, *_ in said(text)] == [" ".join(english[:2]), " ".join(german[:2]), english[2], german[2]]
 
 
 def test_vidparas_own_subtitles_are_descriptions_with_marked_speech():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from vidpara.errors import DataError, SettingError, first_few, warn
 from vidpara.paths import PathLike
+from vidpara.readers.entries import split_speech
 from vidpara.records import Caption, Segment
 
 Table: TypeAlias = list[dict[str, Any]] | PathLike  # Or a DataFrame. vidpara does not depend on pandas.
@@ -72,7 +73,7 @@ def examples_of(
     """
     examples, blank, left_out = [], [], Counter[str]()
     for video, paragraphs, duration in videos:
-        written = [[caption for caption in captions if caption.sentence] for captions in paragraphs]
+        written = [[run for one in captions for run in split_speech(one) if run.sentence] for captions in paragraphs]
         others = Counter(kind for captions in written for caption in captions if (kind := _no_target(caption)))
         kept = [some for captions in written if (some := [caption for caption in captions if not _no_target(caption)])]
         if kept:

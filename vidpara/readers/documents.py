@@ -4,6 +4,7 @@ import datetime
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -24,6 +25,8 @@ def records_in(document: Any, name: str, stem: str, columns: Columns) -> tuple[l
         return _as_records({stem: document}, name, columns), None
     if not isinstance(document, dict):
         return _as_records(document, name, columns), None
+    if rows := _via_segments(document):
+        return _as_records(rows, name, columns), None
     whole = Columns(columns.given, layout_of(document, DOCUMENTS))
     names_video = not whole.layout.marks and Columns(columns.given, layout_of(document)).is_certain("video", document)
     if "records" in whole.chosen and whole.is_certain("records", document) and not names_video:
@@ -95,6 +98,19 @@ def _with_file_names(records: Any, document: dict[str, Any]) -> Any:
     named = {str(image.get("id")): str(image.get("file_name")) for image in document["images"]}
     files = {key: file for key, file in named.items() if file.lower().endswith(tuple(VIDEO_SUFFIXES))}
     return [r | {"image_id": files[key]} if (key := str(r.get("image_id"))) in files else r for r in records]
+
+
+def _via_segments(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the segments of a VIA 3 project as its CSV has them. A segment names a view, and the view a file."""
+    with suppress(LookupError, TypeError, AttributeError):
+        files = {key: [document["file"][str(f)]["fname"] for f in v["fid_list"]] for key, v in document["view"].items()}
+        names = {key: attribute["aname"] for key, attribute in document["attribute"].items()}
+        return [
+            {"file_list": files[str(one["vid"])], "temporal_coordinates": one["z"]}
+            | {"metadata": {names[key]: value for key, value in one["av"].items()}}
+            for one in document["metadata"].values()
+        ]
+    return []
 
 
 def _transposed(document: dict[str, Any], columns: Columns) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from vidpara.text.fragments import detect_language, join_fragments, split_prose
 
 SPEAKING_RATE = 15  # Characters a second.
 
+SPEECH_RUN = re.compile(r"\[Speech: ((?:[^\[\]]|\[[^\[\]]*\])*)\]")  # As in `Paragraph.text`.
 _SPEECH_LABEL = re.compile(r"\[Speech(?:, ([^\]]+))?\] ")
 
 
@@ -87,11 +88,19 @@ def with_speech_mark(caption: Caption) -> Caption:
     return replace(caption, text=caption.text[label.end() :], heard=True, speaker=label[1] or caption.speaker)
 
 
+def split_speech(caption: Caption) -> list[Caption]:
+    """Part ``He waves. [Speech: Hello.]`` into what was seen and what was heard. Either may be empty."""
+    runs = enumerate(SPEECH_RUN.split(caption.text))
+    return [replace(caption, text=run.strip(), heard=caption.heard or position % 2 == 1) for position, run in runs]
+
+
 def with_ends(speech: Sequence[Caption]) -> list[Caption]:
-    """End each open segment where the next one starts, and the last one after the time that it takes to say."""
+    """Close each open segment at its neighbour. The last one ends after the time that it takes to say."""
     closed = list(speech)
     for position, (said, following) in enumerate(pairwise([*speech, Caption("")])):
-        if said.start is not None and said.end is None:
+        if said.start is None and said.end is not None:
+            closed[position] = replace(said, start=min(closed[position - 1].end or 0.0, said.end) if position else 0.0)
+        elif said.start is not None and said.end is None:
             end = following.start or round(said.start + len(said.text) / SPEAKING_RATE, 3)
             closed[position] = replace(said, end=max(end, said.start))
     return closed

@@ -16,7 +16,8 @@ FIELDS = {  # Each field's usual names. Where a record has several of them, the 
     "fps": "fps frame_rate",
     "frames": "num_frames n_frames frame_count total_frames",
     "records": "annotations events segments chunks transcription",
-    "annotator": "annotator annotator_id annotator_name worker worker_id rater rater_id coder labeler labeller",
+    "annotator": "annotator annotator_id annotator_name worker worker_id rater rater_id coder labeler labeller "
+    "user user_id username author",
     "speaker": "speaker speaker_name",
     "score": "proposal_score",
     **{field: field for field in ("duration", "video_duration", "heard")},
@@ -69,7 +70,7 @@ LAYOUTS = {
     "VATEX": Layout("en_cap", {"sentence": "enCap", **_REFERENCES}),
     "TACoS": Layout("timestamps && sentences && fps && num_frames && !duration", {"unit": "frames"}),
     "ShareGPT4Video": Layout("keyframe && captions[0].idx", {"sentence": "captions[-1].content"}),
-    "Whisper": Layout("segments[0].text || chunks[0].text || transcription[0].text", {"unit": "s"}, spoken=True),
+    "Whisper": Layout("segments[?text] || chunks[?text] || transcription[?text]", {"unit": "s"}, spoken=True),
     "Whisper's segments": Layout("start && text && seek", {"video": "none", "unit": "s"}, spoken=True),
     "ms-swift's turns": Layout("conversation[0].human", _asks("conversation[].human", "conversation[].assistant")),
     "chat": Layout(
@@ -78,6 +79,7 @@ LAYOUTS = {
         | {"video": "(messages || conversations)[].content[] | [?type == 'video'].not_null(video, path, url)"},
     ),
     "ms-swift": Layout("query && response", _asks("query", "response")),
+    "TRL": Layout("prompt && (completion || response)", _asks("prompt", "completion || response")),
     "Alpaca": Layout("instruction && output", _asks("instruction", "output")),
     "questions": Layout("question && answer", _asks("question", "answer")),
     "VideoInstruct": Layout("q && a && video_id", _asks("q", "a")),

@@ -14,6 +14,7 @@ from vidpara.readers.layouts import SCORE_FIELDS, TIME_FIELDS, VAGUE_NAMES, Layo
 from vidpara.readers.times import UNITS, as_number, decimal_marks, is_blank, roughly, seconds
 from vidpara.records import Caption
 from vidpara.text.ids import without_suffix
+from vidpara.text.tokens import words
 
 ROUNDING = 0.55  # Seconds by which a rounded length may differ from end minus start.
 
@@ -22,6 +23,7 @@ _RANGE = re.compile(r"(.*\d\s*[a-z]*?)\s*(?:-+>?|–|—|\bto\b)\s*(\d.*)")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NUMPY_LIST = re.compile(rf"\[\s*(?:{_QUOTED})(?:\s+(?:{_QUOTED}))+\s*\]", re.DOTALL)
 _STRUCTURED = re.compile(r"""\[\s*(['"].*['"]|\{.*\})\s*,?\s*\]|\(['"].*['"],.*\)|\{\s*(['"].*|\})""", re.DOTALL)
+_NARROW_QUESTION = re.compile(r"(?i)(how m\w+|what colou?r|is|are|was|were|do|does|did|which|wh[oy]|when|where)\b")
 _SERVED = re.compile(r"/data/(?:local-files/\?d=|upload/\d+/(?:[0-9a-f]{8}-)?)(.+)")  # Label Studio's addresses.
 
 
@@ -173,7 +175,7 @@ def _likely_times(records: Sequence[SourceRecord], columns: Columns) -> dict[str
     """Find two unused columns, side by side, that could be the start and the end, or else one that is called time."""
     unused = columns.unused(records[0].cells)
     for first, second in pairwise(unused):
-        if not re.search(r"(?i)id\b|score|index|width|height", f"{first} {second}"):
+        if not re.search(r"(?i)(id|\bno|number|\brow)\b|#|score|index|width|height", f"{first} {second}"):
             lengths = [roughly(record.cells.get(second)) - roughly(record.cells.get(first)) for record in records]
             if all(length >= 0 for length in lengths) and any(lengths):
                 return {"start": str(first), "end": str(second)}
@@ -212,8 +214,9 @@ def _answers(flat: list[FlatRecord], videos: Sequence[str], name: str, columns: 
         lengths[question] += len(str(caption.values["sentence"])) if question else 0
     remedy = f"Add {advice(question=lengths.most_common(1)[0][0])} to keep its answers, or question=any to keep all."
     asked = {(videos[caption.row], question) for question, caption in pairs}
-    if chosen or len(asked) > len({video for video, _ in asked}):
-        problem = f"it never asks {chosen!r}" if chosen else "it asks different questions about one video"
+    is_quiz = any(_NARROW_QUESTION.match(q) or len(words(str(one.values["sentence"]))) == 1 for q, one in pairs)
+    if chosen or (of_one := len(asked) > len({video for video, _ in asked})) or is_quiz:
+        problem = f"it never asks {chosen!r}" if chosen else "it asks different questions" + " about one video" * of_one
         raise UnclearError(f"{name}: {problem}, and not every answer may be a description.", remedy)
     warn(f"{name}: it asks {len(lengths):,} questions, and every answer is read as a description. {remedy}")
     return flat
@@ -371,7 +374,7 @@ def _caption(flat: FlatRecord, clock: _Clock, columns: Columns) -> Caption:
         first = (columns.find(cells).get("start") or columns.find(cells)["span"]).names[0]
         last = next((name for name in columns.unused(cells) if roughly(cells[name]) > roughly(values["start"])), first)
         raise UnclearError(f"{where}: it has a start and no end.", f"Add {advice(start=first, end=last)} to name it.")
-    if (start is None) != (end is None) and not (layout.spoken and end is None):
+    if (start is None) != (end is None) and not layout.spoken:
         raise DataError(f"{where}: only one of start and end is given. Give both or neither.")
     heard = "no" if is_blank(values.get("heard")) else str(values["heard"]).strip().casefold()
     if heard not in ("true", "1", "yes", "false", "0", "no"):

@@ -11,11 +11,13 @@ from dataclasses import replace
 from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
+import regex
+
 from vidpara.errors import DataError, reason
 from vidpara.readers.entries import VideoCaptions, with_speech_mark
 from vidpara.readers.times import seconds
 from vidpara.records import Caption
-from vidpara.text.fragments import differ_in_language, name_speakers
+from vidpara.text.fragments import NAME, differ_in_language, name_speakers
 
 SUBTITLE_SUFFIXES = {".srt", ".vtt", ".sbv", ".ass", ".ssa", ".ttml", ".dfxp", ".smi", ".sami", ".sub"}
 SHORTEST_CUE = 0.1  # Seconds. Rolling captions hold the finished line in cues shorter than this.
@@ -93,6 +95,9 @@ def _as_caption(cue: _Cue) -> Caption:
 
 def _by_line(cues: Sequence[_Cue]) -> list[Caption]:
     """Join each cue's lines, unless they are by different speakers or in two languages."""
+    tops = [cue.lines[0] for cue in cues if len(cue.lines) > 1 and regex.fullmatch(NAME, cue.lines[0])]
+    if len(cues) == len(tops) > len(set(tops)):  # Teams writes the speaker's name on a line above the words.
+        cues = [cue._replace(speaker=cue.lines[0], lines=cue.lines[1:]) for cue in cues]
     pairs = [cue.lines for cue in cues if len(cue.lines) == 2]
     bilingual = len(pairs) > len(cues) / 2 and differ_in_language(*zip(*pairs, strict=True))
     lines = iter(name_speakers([replace(_as_caption(cue), text=line) for cue in cues for line in cue.lines]))

@@ -26,11 +26,13 @@ Document = Captions | str | Mapping[str, Any]
 PUNCTUATED_PAUSE, PUNCTUATED_WORDS = 3.0, 60
 UNPUNCTUATED_PAUSE, UNPUNCTUATED_WORDS = 0.7, 15
 SURE = 0.3  # The probability, among some 140 languages, at which the likeliest is believed.
+USUAL_PLACE = 5.0  # The log-odds that a line of bilingual subtitles is in the language that its place usually has.
 NAME = r"\p{Lu}[\p{L}\p{M}.'’-]*(?: (?:\p{Lu}[\p{L}\p{M}.'’-]*|van|von|de|der|da|bin)){0,3}(?:[ _]?\d+)?"
 
 _LABEL = regex.compile(
     rf"\s*(?:>>+|[-–—])?\s*(?|({NAME}(?: \([^()]*\))?):\s|(\p{{Han}}{{2,4}})：|\[(SPEAKER_\d+)\]:?)\s*"
 )
+_SCREEN_NAME = regex.compile(r"((?:[^\s:.!?\d_]+ ){0,4}[^\s:.!?\d_]+):\s+")  # "ann lee", "Lee, Ann (she/her)".
 _SOUND = regex.compile(
     r"\[[^\[\]]*\]|【[^【】]*】|[♪♫♬]+"
     r"|\([\p{Lu}\s]{4,}\)"  # "(APPLAUSE)". In lower case, only a whole cue: an aside may be spoken.
@@ -130,9 +132,11 @@ def paragraphs_of(text: str) -> list[Caption]:
 
 def name_speakers(lines: Sequence[Caption]) -> list[Caption]:
     """Move each "Name:" that opens a line to its ``speaker``. A label such as "Note:" or "Step 2:" stays."""
-    labels = [None if line.speaker else _LABEL.match(line.text) for line in lines]
-    counts = Counter(label[1] for label in labels if label)
-    is_dialogue = counts.total() >= max(2, sum(bool(line.text) for line in lines) / 2)
+    labels = [None if line.speaker else _LABEL.match(line.text) or _SCREEN_NAME.match(line.text) for line in lines]
+    counts, filled = Counter(label[1] for label in labels if label), sum(bool(line.text) for line in lines)
+    if counts.total() < 0.8 * filled or counts.total() == len(counts):  # Unlike a meeting, where any name opens a line.
+        counts = Counter(label[1] for label in labels if label and label.re is _LABEL)
+    is_dialogue = counts.total() >= max(2, filled / 2)
     names = {name for name, count in counts.items() if count > 1 or name.lower().startswith("speaker")}
     # Where people take turns, someone who speaks once is a person too. Subtitlers write names in capitals.
     names |= {name for name in counts if (is_dialogue or len(names) > 1 or name.isupper()) and not name[-1].isdigit()}
@@ -164,14 +168,16 @@ def _language_identifier() -> Any:
 
 def _by_language(cues: list[Caption]) -> list[list[Caption]]:
     """Part the two tracks of bilingual subtitles, whose cues are shown at the same time."""
-    pairs = [(upper.text, lower.text) for upper, lower in pairwise(cues) if _simultaneous(upper, lower)]
+    uppers = {n for n, pair in enumerate(pairwise(cues)) if _simultaneous(*pair)}
+    pairs = [(cues[n].text, cues[n + 1].text) for n in sorted(uppers)]
     if len(pairs) < max(1, len(cues) / 4) or not differ_in_language(*zip(*pairs, strict=True)):
         return [cues]
     languages = [detect_language(" ".join(texts)) for texts in zip(*pairs, strict=True)]
     tracks: list[list[Caption]] = [[], []]
-    for cue in cues:
-        first, second = map(dict(_language_identifier().rank(cue.text)).get, languages)
-        tracks[(second or 0) > (first or 0)].append(cue)
+    for n, cue in enumerate(cues):  # Two words may be in either language, and then their place decides.
+        ranks = dict(_language_identifier().rank(cue.text))
+        first, second = (math.log(ranks.get(language) or 1e-45) for language in languages)
+        tracks[second - first + USUAL_PLACE * ((n - 1 in uppers) - (n in uppers)) > 0].append(cue)
     return tracks
 
 
