@@ -40,12 +40,15 @@ def test_a_large_file_is_read_once_until_it_is_rewritten_even_with_its_date_set_
 
 
 def test_a_folder_is_known_by_its_model_files_wherever_it_is(tmp_path):
-    (tmp_path / "a/pooling").mkdir(parents=True)
-    (tmp_path / "a/pooling/config.json").write_text("{}")
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/config.json").write_text("{}")
     copy = shutil.copytree(tmp_path / "a", tmp_path / "b")
-    (copy / ".cache").mkdir()
-    for name in (".cache/download", ".DS_Store", "README.md"):
+    (copy / "checkpoint-9").mkdir()
+    for name in ("checkpoint-9/config.json", "._config.json", "README.md", "notes.txt", "results.json"):
         (copy / name).write_text("beside the point")
-    assert folder_fingerprint(copy) == folder_fingerprint(tmp_path / "a")
-    (copy / "pooling/config.json").write_text("[]")
-    assert folder_fingerprint(copy) != folder_fingerprint(tmp_path / "a")
+    seen = [folder_fingerprint(tmp_path / "a")]
+    assert folder_fingerprint(copy) == seen[0]
+    for name in ("config.json", "model.safetensors", "preprocessor_config.json", "tokenizer.json", "vocab.txt"):
+        (copy / name).write_text("[]")
+        assert folder_fingerprint(copy) not in seen
+        seen.append(folder_fingerprint(copy))

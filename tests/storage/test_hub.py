@@ -259,3 +259,10 @@ def test_an_encoder_that_has_changed_is_not_taken_for_the_one_that_the_model_lea
     gc.collect()  # No copy of it stays loaded.
     with pytest.raises(VidparaError, match="vit, has moved or changed"):
         Pipeline.from_pretrained(project / "runs/model")("a.mp4")
+
+
+def test_a_local_model_loads_where_no_note_of_its_place_can_be_written(tmp_path, monkeypatch):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text('{"unique": true}')
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "model/config.json"))
+    assert hub.local_folder(hub.portable_name(tmp_path / "model")) == tmp_path / "model"

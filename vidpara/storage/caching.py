@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _KEY_LENGTH = 16
 _SMALL_BYTES = 2**18  # Hashing this much costs no more than looking up the answer.
+_MODEL_FILES = "*config.json *.safetensors* *token*.json vocab* merges.txt *.model chat_template.*".split()
 _CLOCK_TICK_SECONDS = 2.0  # On the coarsest file systems, two writes this close get the same times.
 
 
@@ -32,14 +33,9 @@ def file_fingerprint(path: Path) -> str:
 
 
 def folder_fingerprint(folder: Path) -> str:
-    """Hash the relative names and the bytes of a model folder's files, except hidden ones and Markdown."""
-    files = {}
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        for file in (Path(parent, name) for name in names):
-            if file.is_file() and not file.name.startswith(".") and file.suffix != ".md":
-                files[file.relative_to(folder).as_posix()] = file_fingerprint(file)
-    return digest(files)
+    """Hash the files that a model loads from its folder. Notes, logs and checkpoints may come and go beside them."""
+    files = {file for pattern in _MODEL_FILES for file in folder.glob(pattern) if not file.name.startswith(".")}
+    return digest({file.name: file_fingerprint(file) for file in files if file.is_file()})
 
 
 def file_version(path: Path) -> str:

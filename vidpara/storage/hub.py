@@ -14,7 +14,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from vidpara.errors import ModelError, VidparaError, reason
+from vidpara.errors import ModelError, StorageError, VidparaError, reason
 from vidpara.paths import PathLike, project_folders
 from vidpara.storage.atomic import atomic_file
 from vidpara.storage.caching import folder_fingerprint
@@ -30,6 +30,7 @@ LOCAL_NAME = re.compile(r"([^/]+)#([0-9a-f]{16})")
 # Backbones load on first use, long after `from_pretrained` has returned. So its token and cache folder are kept
 # here, by repo, and not on the model, where a checkpoint or a pickle would pick up the token.
 _access: dict[str, dict[str, Any]] = {}
+_places: dict[str, Path] = {}  # Where this process has seen each folder, by digest.
 
 
 def portable_name(name: PathLike) -> str:
@@ -218,15 +219,18 @@ def _place_note(digest: str) -> Path:
 
 
 def _note_place(digest: str, folder: Path) -> None:
-    if not (note := _place_note(digest)).exists() or note.read_bytes() != bytes(folder):
-        with atomic_file(note) as file:
-            file.write(bytes(folder))
+    _places[digest] = folder
+    with suppress(OSError, StorageError):  # With a read-only home, another process has to look for the folder.
+        if not (note := _place_note(digest)).exists() or note.read_bytes() != bytes(folder):
+            with atomic_file(note) as file:
+                file.write(bytes(folder))
 
 
 def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
     """Look for a folder with these contents: where it was last seen, and then around the file that names it."""
-    note = _place_note(digest)
-    last_seen = [Path(os.fsdecode(note.read_bytes()))] if note.exists() else []
+    last_seen = [_places[digest]] if digest in _places else []
+    with suppress(OSError):
+        last_seen.append(Path(os.fsdecode(_place_note(digest).read_bytes())))
     nearby = (
         Path(root, found)
         for depth in range(3)
