@@ -153,6 +153,11 @@ def test_every_other_part_of_what_was_saved_from_videos_opens(from_videos):
     assert len(CandidateDataModule(candidates, "data/train.csv", val=0).examples("train")) == 6
 
 
+def test_lightnings_loader_upgrades_a_checkpoint_too(from_videos):
+    ours = MemoryParagraphCaptioner.from_pretrained("run/last.ckpt")
+    assert MemoryParagraphCaptioner.load_from_checkpoint("run/last.ckpt").saved_hparams() == ours.saved_hparams()
+
+
 def test_a_run_on_videos_resumes_and_can_then_be_extended(from_videos, run, epochs_trained):
     for flags in [[], ["--trainer.max_epochs=5", "--ckpt_path=run/last.ckpt"], ["--trainer.max_epochs=6"]]:
         code, _, error = run(*release_videos.FIT, *flags)

@@ -6,7 +6,7 @@ import math
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from types import FrameType
@@ -571,12 +571,25 @@ class VidparaModule(L.LightningModule, Pretrained):
         return model._fill(read_weights(folder), folder, strict)
 
     @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Load as Lightning does, with the backbones and, for an earlier release, the settings that were meant."""
+        with suppress(ModelError, TypeError):  # An open file, a URL or a pickle is for Lightning alone.
+            checkpoint = read_checkpoint(checkpoint_path)
+            saved, hparams = checkpoint.get("hyper_parameters", {}), cls._hparams_of(checkpoint, Path(checkpoint_path))
+            kwargs = {name: value for name, value in hparams.items() if value != saved.get(name)} | kwargs
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
+    @classmethod
+    def _hparams_of(cls, checkpoint: dict[str, Any], path: Path) -> dict[str, Any]:
+        hparams = upgrade_settings(cls, _public(checkpoint.get("hyper_parameters", {})))
+        return hub.located(hparams, checkpoint.get(COMMITS_KEY, {}), path)
+
+    @classmethod
     def _load_checkpoint(cls, path: Path, overrides: dict[str, Any]) -> Self:
         checkpoint = read_checkpoint(path)
         require_class(cls, str(checkpoint.get(CLASS_KEY, cls.__name__)), path)
         try:
-            hparams = upgrade_settings(cls, _public(checkpoint.get("hyper_parameters", {})))
-            model, strict = cls._build_saved(hub.located(hparams, checkpoint.get(COMMITS_KEY, {}), path), overrides)
+            model, strict = cls._build_saved(cls._hparams_of(checkpoint, path), overrides)
             model.on_load_checkpoint(checkpoint)
             unsaved = model._unsaved_weights()
             weights = {name: tensor for name, tensor in checkpoint["state_dict"].items() if name not in unsaved}
