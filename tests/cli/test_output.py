@@ -159,6 +159,26 @@ def test_shards_and_a_retry_share_one_file(path, caption):
     assert sentences_in(path) == [("a", "First."), ("b", "Second."), ("c", "Again.")]
 
 
+@pytest.mark.parametrize("path", ONE_FILE)
+def test_a_retry_keeps_the_only_result_of_a_larger_job(path, caption):
+    assert caption("First.", "--output", path, before=[None, interrupt])[0] == 130
+    assert caption("Again.", "--output", path, inputs=["in/b.npy"])[0] == 0
+    assert sentences_in(path) == [("a", "First."), ("b", "Again.")]
+
+
+def test_videos_that_a_table_names_by_path_get_a_file_each(run):
+    Path("in.csv").write_text("video,sentence\n/data/day1/cam.mp4,A dog runs.\nC:\\day2\\cam.mp4,A cat naps.\n")
+    assert run("render", "in.csv", "--output", "out/")[0] == 0
+    written = {file.name: file.read_text() for file in Path("out").glob("*.txt")}
+    assert written == {"data__day1__cam.mp4.txt": "A dog runs.\n", "C__day2__cam.mp4.txt": "A cat naps.\n"}
+
+
+def test_the_encoding_of_corrections_does_not_garble_the_results(run):
+    export.save([Paragraph([Caption("Zoé pays €3.")], video_id=video) for video in "ab"], "all.json")
+    Path("fixed.csv").write_text("video,sentence\nb,Zoé pays €4.\n", encoding="cp1252")
+    assert run("render", "all.json", "fixed.csv", "--encoding", "cp1252")[1] == "a: Zoé pays €3.\nb: Zoé pays €4.\n"
+
+
 def test_shards_at_once_take_turns():
     def shard(videos):
         file = SharedFile(Path("all.json"), "json", ids)

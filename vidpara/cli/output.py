@@ -5,6 +5,7 @@ import os
 import re
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from vidpara.paths import check_not_input, list_inputs
 from vidpara.progress import track
 from vidpara.records import Paragraph
 from vidpara.storage.atomic import check_writable, locked, write_text
+from vidpara.storage.caching import cache_folder, digest, file_fingerprint
 from vidpara.storage.output_folder import OutputFolder, ResultSettings, WouldOverwriteError, name_inputs
 from vidpara.storage.saved_format import saved_files
 from vidpara.storage.text_files import read_bytes, read_lines
@@ -116,9 +118,10 @@ class Output(Job):
         if model := getattr(options, "model", None):
             inputs += [model / file for file in saved_files(Path(model))]
         if is_folder:
-            if unfit := [repr(video) for video in ids if Path(video).name != video or "\0" in video]:
+            names = Counter(map(_file_name, ids))
+            if unfit := [repr(v) for v in ids if names[_file_name(v)] > 1 or re.search(r"^$|^\.\.|\0", _file_name(v))]:
                 raise DataError(f"{given}: the id {first_few(unfit)} cannot be a file name. Give a file as --output.")
-            check_not_input([Path(given, video + suffix) for video in ids], inputs)
+            check_not_input([Path(given, name + suffix) for name in names], inputs)
         elif len(ids) > 1 and self.format not in SHARED_FORMATS:
             raise SettingError(f"The format {self.format} holds one video, not {len(ids)}. Give a folder as --output.")
         elif self.path:
@@ -147,7 +150,7 @@ class Output(Job):
     @contextmanager
     def _into_folder(self, folder: OutputFolder) -> Iterator[Callable[[Paragraph], None]]:
         def write(paragraph: Paragraph) -> None:
-            folder.write(str(paragraph.video_id), lambda path: export.save(paragraph, path, self.format))
+            folder.write(_file_name(str(paragraph.video_id)), lambda path: export.save(paragraph, path, self.format))
 
         try:
             yield write
@@ -175,7 +178,7 @@ class Output(Job):
 
     @contextmanager
     def _into_file(self, path: Path) -> Iterator[Callable[[Paragraph], None]]:
-        if len(self.ids) == 1 and len(_parts_in(path, self.format) or ()) <= 1:
+        if len(self.ids) == 1 and len(_parts_in(path, self.format) or ()) <= 1 and not _is_of_a_larger_job(path):
             yield lambda paragraph: export.save(paragraph, path, self.format)
             return
         file = SharedFile(path, self.format, self.ids)
@@ -234,9 +237,26 @@ class SharedFile:
             is_whole = parts.keys() >= set(self.ids)
             self._saved_to = self.path if is_whole else target
             write_text(self._saved_to, SHARED_FORMATS[self.format].join(parts))
+            if len(parts) == 1 < len(self.ids):
+                with suppress(StorageError):
+                    write_text(_note_of_a_larger_job(self._saved_to), "")
             if self._saved_to != target:
                 target.unlink(missing_ok=True)
         self._saved, self._kept = len(self._new), len(parts.keys() - self._new.keys())
+
+
+def _note_of_a_larger_job(path: Path) -> Path:
+    """A file that holds only the first result of a job looks like one video's file, which the next video replaces."""
+    return cache_folder("unfinished", digest(path.name, file_fingerprint(path)))
+
+
+def _is_of_a_larger_job(path: Path) -> bool:
+    return path.is_file() and _note_of_a_larger_job(path).exists()
+
+
+def _file_name(video: str) -> str:
+    """Name a result's file after its video. A table may name that by a path or a URL."""
+    return "__".join(part for part in re.split(r":?[/\\]", video) if part not in ("", "."))
 
 
 def _parts_in(path: Path, format: str) -> dict[str, Any] | None:

@@ -178,8 +178,8 @@ def _read(file: Path, columns: Mapping[str, str] | None, encoding: str | None) -
     if suffix == ".html":
         saved = html.results_in(read_text(file))
     elif suffix == ".json":
-        text = read_text(file, encoding)
         with suppress(ValueError, RecursionError):  # It may be JSON Lines. If it is broken, the readers say where.
+            text = read_bytes(file).decode("utf-8-sig")  # As vidpara wrote it, whatever the other files' `encoding`.
             if results.is_own_submission(json.loads(text)):
                 saved = results.split_results(parse_json(text, str(file)))
     elif suffix in (".srt", ".txt") and not read_bytes(file).strip():  # A blank video's.
