@@ -137,3 +137,13 @@ def test_known_good_scores_from_one_start_of_meteor(real_data, run, tmp_path, mo
     }
     scores = evaluate_dense(ours, second, metrics=["dense_cider", "precision", "recall"]).scores
     assert scores == pytest.approx({"dense_cider": 15.3803, "precision": 39.1595, "recall": 38.3673}, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "texts", [("Кот спит на окне.", "Собака бежит по снегу."), ("猫在窗台上睡觉。", "两只狗跑过雪地。")]
+)
+def test_dense_scores_read_any_script(texts):
+    events = {"a": [(texts[0], 0, 4), (texts[1], 4, 9)]}
+    assert evaluate_dense(events, events, metrics=["dense_cider"]).scores["dense_cider"] == pytest.approx(1000)
+    swapped = {"a": [(texts[1], 0, 4), (texts[0], 4, 9)]}
+    assert evaluate_dense(swapped, events, metrics=["dense_cider"]).scores["dense_cider"] == 0

@@ -78,7 +78,17 @@ def test_the_tokens_protocol_spells_predictions_as_the_references_are(end):
 
 
 @pytest.mark.parametrize("protocol", ["letters", "tokens"])
-@pytest.mark.parametrize("marked", ["<s> {} </s>", "<BOS>{}<EOS><pad><pad>", "[CLS] {} [SEP]"])
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "<s> {} </s>",
+        "<BOS>{}<EOS><pad><pad>",
+        "[CLS] {} [SEP]",
+        "{}<|eot_id|>",
+        "{}<end_of_turn>",
+        "startseq {} endseq",
+    ],
+)
 def test_a_decoders_markers_are_not_words(marked, protocol):
     plain = {"a": "A man rides a brown horse.", "b": "Two dogs run in the snow."}
     options = {"protocol": protocol, "metrics": [*FAST, "div1"]}
@@ -88,7 +98,7 @@ def test_a_decoders_markers_are_not_words(marked, protocol):
 
 def test_blank_references_and_unknown_options_are_refused():
     with pytest.raises(VidparaError, match="no text for b"):
-        evaluate({"a": "x"}, REFERENCES | {"b": [" "]})
+        evaluate({"a": "x"}, REFERENCES | {"b": [" ", "..."]})
     with pytest.raises(VidparaError, match=r"no option metric\. It has: .*metrics"):
         evaluate({"a": "x"}, REFERENCES, metric=FAST)
 

@@ -16,9 +16,10 @@ import torch
 
 from vidpara.errors import DataError
 from vidpara.metrics import meteor
-from vidpara.metrics.paragraph import Array, PerVideoMetric, joined
+from vidpara.metrics.paragraph import Array, PerVideoMetric, erased_by_letters, joined
 from vidpara.records import Caption, Paragraph
 from vidpara.text.cider import CiderScorer
+from vidpara.text.tokens import words
 
 THRESHOLDS = np.array([0.3, 0.5, 0.7, 0.9])
 MAX_PREDICTIONS = 1000  # The challenge evaluator ignores a video's further ones. SODA_c reads them all.
@@ -81,7 +82,10 @@ def text_statistics(videos: Sequence[DenseVideo], names: Collection[str]) -> dic
     texts = [
         item.text for predictions, references in videos for some in (predictions or (), *references) for item in some
     ]
-    tokens = coco_tokenize([NO_MATCH, *texts])
+    if erased_by_letters(event.text for video in videos for events in video.references for event in events):
+        tokens = {text: " ".join(words(joined(text))) for text in [NO_MATCH, *texts]}
+    else:
+        tokens = coco_tokenize([NO_MATCH, *texts])
     matched = [_match_by_overlap(video, tokens) for video in videos]
     overlapping = [_overlapping(video, tokens) for video in videos] if "soda_c" in names else []
     pairs = {pair for files in overlapping for cells in files for pair, _ in cells.values()}

@@ -21,7 +21,6 @@ from vidpara.metrics.paragraph import (
     Repetition,
     RougeL,
     Scored,
-    erased_by_letters,
     joined,
     protocol_for,
 )
@@ -245,10 +244,6 @@ def evaluate_dense_systems(
     events = {video: [event for file in files for event in file] for video, files in references.items()}
     if not {"precision", "recall", "f1"}.issuperset(metrics):
         _require_text({video: [event.text for event in some] for video, some in events.items()})
-    if erased_by_letters(event.text for some in events.values() for event in some):
-        warn(
-            "Dense-captioning scores erase all but ASCII, and so part of this text. Only those of the times are sound."
-        )
 
     evaluations, videos = [], []
     for system in systems:
@@ -284,7 +279,7 @@ def _skipped_if_unavailable(label: str) -> Iterator[None]:
 
 
 def _require_text(references: Mapping[str, Iterable[str]]) -> None:
-    if blank := [video for video, texts in references.items() if not any(text.strip() for text in texts)]:
+    if blank := [video for video, texts in references.items() if not any(map(str.isalnum, "".join(texts)))]:
         raise DataError(f"The references have no text for {first_few(blank)}. Add some, or remove those ids.")
 
 

@@ -27,7 +27,7 @@ Array = NDArray[np.float64]
 
 PROTOCOLS = ("letters", "tokens")
 _MARKER = re.compile(  # What decoders put around a text. An unknown word is not one: it counts as a wrong word.
-    r"</?s>|<\|?(?:bos|eos|sos|pad|start|end|im_end|endoftext|end_of_utterance)\|?>|\[(?:BOS|EOS|CLS|SEP|PAD)\]",
+    r"<(?!unk)(?:\|\w+\||/?\w+)>|\[(?:[BES]OS|CLS|SEP|PAD|START|END)\]|\b(?:(?-i:[BE]OS)|startseq|endseq)\b",
     re.IGNORECASE,
 )
 _FINAL_STOP = re.compile(r"[.。।]\s*$")
