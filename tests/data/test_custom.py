@@ -239,6 +239,12 @@ def test_times_from_before_the_clips_were_cut_are_named_as_such(clips):
         VideoTextDataModule(rows, val=0, videos=clips).setup()
 
 
+def test_times_in_another_unit_are_not_clipped_to_fit(clips):
+    rows = [row | {"start": 0, "end": 2500} for row in table("red", "blue")]
+    with pytest.raises(VidparaError, match=r"2 of 2 events .* \(red lasts 3 s, and is annotated up to 2500 s\)"):
+        VideoTextDataModule(rows, val=0, videos=clips).setup()
+
+
 def test_a_table_in_another_encoding_is_read_when_that_is_named(tmp_path):
     assert read(tmp_path / "a.csv", CLEAN.encode("cp1252"), encoding="cp1252") == EXPECTED
     data = CandidateDataModule(tmp_path / "a.csv", tmp_path / "a.csv", val=0, encoding="cp1252")

@@ -283,13 +283,16 @@ def repair_times(splits: Splits) -> tuple[Splits, dict[str, int]]:
             f"video's ({cut[0].id} lasts {cut[0].duration:.3g} s, and is annotated from {start:g} to {end:g} s). "
             "Leave out the start and end columns, or count the times from each clip's start."
         )
+    events = [(example, event) for example in timed for event in example.events]
+    if len(beyond := [e for e, event in events if _is_beyond(event, e.duration)]) > max(len(events) / 4, 1):
+        raise DataError(
+            f"{len(beyond):,} of {len(events):,} events start after their video ends, or end long after it "
+            f"({beyond[0].id} lasts {beyond[0].duration:.3g} s, and is annotated up to {_extent(beyond[0])[1]:g} s). "
+            "Check that the times are in seconds from each file's start, even if it was cut from a longer video, "
+            "and that step= is right for features."
+        )
     counts: Counter[str] = Counter()
     repaired = {name: [_repair_events(example, counts) for example in examples] for name, examples in splits.items()}
-    if counts["outside"] > max((events := sum(len(example.events) for example in timed)) / 4, 1):
-        raise DataError(
-            f"{counts['outside']:,} of {events:,} events start after their video ends. "
-            "Check that the times are in seconds, and that step= is right."
-        )
     if counts := +counts:
         warn(f"Repaired the times of some events: {', '.join(f'{count:,} {kind}' for kind, count in counts.items())}.")
     return repaired, dict(counts)
@@ -297,6 +300,11 @@ def repair_times(splits: Splits) -> tuple[Splits, dict[str, int]]:
 
 def _extent(example: Example) -> tuple[float, float]:
     return min(event.start for event in example.events), max(event.end for event in example.events)
+
+
+def _is_beyond(event: Event, duration: float | None) -> bool:
+    start, end = sorted([event.start, event.end])
+    return bool(duration and (start >= duration or end > 10 * duration))  # As milliseconds or frames do.
 
 
 def _is_cut_out(example: Example) -> bool:
