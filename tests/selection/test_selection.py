@@ -277,8 +277,11 @@ def test_a_story_has_as_many_parts_as_asked(count, extra):
     assert (sorted(parts), set(parts)) == (parts, set(range(count)))
 
 
-def test_untimed_captions_that_come_back_are_no_story_with_an_end_to_reach():
-    select = Selection(3, cover_timeline=True)
+@pytest.mark.parametrize(
+    ("subjects", "reaches_the_end"),
+    [([0, 0, 0, 0, 1, 2, 3, 4], True), ([0, 0, 0, 0, 1, 2, 1, 4], False), ([0, 1, 2, 3, 4, 5, 6, 7], False)],
+)
+def test_untimed_captions_have_an_end_to_reach_if_they_dwell_and_move_on(subjects, reaches_the_end):
     candidates = [Caption(f"word{number}", score=-number) for number in range(8)]
-    assert select(candidates, np.eye(8))[-1] == candidates[-1]
-    assert select(candidates, np.eye(8)[[0, 1, 2, 3, 4, 5, 0, 7]])[-1] != candidates[-1]
+    picks = Selection(3, cover_timeline=True)(candidates, np.eye(8)[subjects])
+    assert (picks[-1] == candidates[-1]) == reaches_the_end

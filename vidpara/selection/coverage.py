@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from vidpara.records import Caption
 
 FAR_SECONDS = 600.0  # Gaps are measured against at least this length, so that none in a short video counts as large.
-RECENT, REPEAT_COSINE = 64, 0.9
+DWELLING_COSINE, REPEAT_COSINE = 0.55, 0.9
+RECENT = 64  # How far back to look for a repeat.
 
 Spans = NDArray[np.float64]
 
@@ -86,12 +87,18 @@ def is_sequence(captions: Sequence[Caption]) -> bool:
     return all(end <= start + 1e-6 for (_, end), (start, _) in pairwise(spans))
 
 
-def comes_back(embeddings: NDArray[np.float32]) -> bool:
-    """Whether, after the main change of subject, a caption repeats a recent one other than the one just before it."""
-    if len(embeddings) < 3:
+def dwells_then_moves_on(embeddings: NDArray[np.float32]) -> bool:
+    """Whether half of the captions in a row say much the same, and none repeats after the main change of subject.
+
+    Untimed captions of successive frames are like that. A caption may repeat the one just before it.
+    """
+    if (half := len(embeddings) // 2) < 2:
         return False
+    sums = np.vstack([np.zeros(embeddings.shape[1]), embeddings.cumsum(0, float)])
+    mean_cosines = (np.square(sums[half:] - sums[:-half]).sum(1) - half) / (half * (half - 1))
     later = range(max(int(story_parts(embeddings, 2)[:, 0].argmax()), 2), len(embeddings))
-    return any((embeddings[max(i - RECENT, 0) : i - 1] @ embeddings[i]).max() > REPEAT_COSINE for i in later)
+    repeats = ((embeddings[max(i - RECENT, 0) : i - 1] @ embeddings[i]).max() > REPEAT_COSINE for i in later)
+    return bool(mean_cosines.max() > DWELLING_COSINE) and not any(repeats)
 
 
 def story_parts(embeddings: NDArray[np.float32], count: int) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ selection stays fast on thousands of captions. Captions are named by their posit
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -130,6 +130,7 @@ def _shared_terms(first: Statement, second: Statement) -> list[str]:
     return [term for term in dict.fromkeys(first.terms) if term in shared]
 
 
+@lru_cache(maxsize=2**16)
 def _has_numeral(term: str) -> bool:
     return any(unicodedata.numeric(character, None) is not None for character in term)
 

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from vidpara.errors import SettingError, require_choice, require_positive, warn
 from vidpara.records import Caption
 from vidpara.selection import repeats
-from vidpara.selection.coverage import Coverage, comes_back, is_sequence, spans_of, story_parts, timeline_parts, widened
+from vidpara.selection.coverage import (
+    Coverage,
+    dwells_then_moves_on,
+    is_sequence,
+    spans_of,
+    story_parts,
+    timeline_parts,
+    widened,
+)
 from vidpara.selection.repeats import Mask, Overlap, Statement, Tokens
 from vidpara.text.tokens import ngrams, words
 
@@ -55,8 +63,9 @@ class Selection:
             information, and has the same numbers, negations, directions and actors. Merely similar captions
             are left out only when a limit leaves no room for them.
         cover_timeline: With a limit, cut the timeline into as many parts as there are sentences allowed, and
-            prefer a paragraph that describes each part. Given embeddings, captions that follow one another need
-            no times, and are cut where what they say changes, however long it stays the same.
+            prefer a paragraph that describes each part. Given embeddings, captions that follow one another are cut
+            where what they say changes, and the last part is short. So are untimed ones that dwell on something and
+            then move on. Other untimed ones are cut in two.
         diversity: Given embeddings, lower a caption's score by this times its largest cosine with a chosen one
             (maximal marginal relevance). The joint choice of `sentence_words` has its own such cost.
         small_talk: A caption of up to five words that scores less than this is small talk. Where a limit forces
@@ -180,7 +189,7 @@ class _Chooser:
         """Whether each caption tells the next moment, as those of frames do. Pooled proposals overlap, or come back."""
         if self.embeddings is None:
             return False
-        return is_sequence(self.captions) if self._timed else not comes_back(self.embeddings)
+        return is_sequence(self.captions) if self._timed else dwells_then_moves_on(self.embeddings)
 
     @property
     def _timed(self) -> bool:
