@@ -147,15 +147,33 @@ def report(name: str, data: CandidateDataModule, split: str, systems: dict[str, 
         print_table(header, [[system, *unmentioned(found, examples)] for system, found in systems.items()])
 
 
+def speed(examples: Sequence[Example]) -> None:
+    """Time the shipped writer on whole transcripts, one at a time and as the command runs it."""
+    writer, videos = ParagraphWriter.from_pretrained("writer-youcook2"), [list(e.candidates) for e in examples]
+    writer.summarizer.summarize(videos)  # Neither way pays for the embeddings.
+    began = time.process_time()
+    for captions in videos:
+        writer.write(captions)
+    looped = time.process_time()
+    writer.place(runtime := Runtime.choose("cpu"))
+    writer.write(videos)
+    loop, batch = (looped - began) / len(videos), (time.process_time() - looped) / len(videos)
+    print(f"CPU seconds a transcript: {loop:.2f} in a loop, {batch:.2f} as a batch in {runtime.dtype}. {hardware()}.")
+
+
 def main() -> None:
     flags = parser(__doc__, output=True)
     flags.add_argument("--dataset", default="youcook2", choices=list(SETTINGS))
     flags.add_argument("--split", default="test", choices=["val", "test"], help="val is held out of training, to tune")
     flags.add_argument("--summarizer", help="use this summarizer, rather than train one on the transcripts")
     flags.add_argument("--no-scores", action="store_true", help="stop once the predictions are written")
+    flags.add_argument("--speed", action="store_true", help="only time the shipped writer")
     options = flags.parse_args()
     name, output, split = options.dataset, options.output, options.split
     data = load(name, options.data, output)
+    if options.speed:
+        speed(data.examples(split)[:12])
+        return
 
     summarizer = options.summarizer or ("summarizer-activitynet" if name == "activitynet" else None)
     if summarizer is None and not Path(summarizer := str(output / "summarizer")).exists():

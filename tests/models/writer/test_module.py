@@ -81,13 +81,6 @@ def test_a_batch_equals_a_loop(writer, data, monkeypatch):
         writer.write(videos, [DOG])
 
 
-def test_no_text_ends_before_its_share_of_its_own_source(writer):
-    sources = writer.seq2seq.tokenize([f"{DOG} {SOUP}", f"{DOG} {SOUP} {' '.join(world.NOISE * 2)}"])
-    plain, longer = (writer.seq2seq.eval().generate(sources, 24, min_length_ratio=ratio) for ratio in (0, 0.6))
-    assert longer[0] == plain[0]
-    assert len(plain[1][0].text) < len(longer[1][0].text)
-
-
 def test_an_export_writes_the_same_without_vidpara(toy, data, tmp_path):
     from peft import PeftModel
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer

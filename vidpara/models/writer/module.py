@@ -50,8 +50,7 @@ Give it the instruction and then the sentences, in time order, with a space betw
 | Instruction | `{instruction}` |
 | Input | {case}, and at most {max_input_tokens} tokens. vidpara thins a longer one with a summarizer |
 | Decoding | `generation_config.json` has the beams and the limits. vidpara also adds {copy_bonus:g} to the log \
-probability of each token of the input (`sequence_bias`), and asks for {min_length_ratio:g} output tokens or more for \
-each input token (`min_new_tokens`) |
+probability of each token of the input, as `sequence_bias` can |
 """
 
 
@@ -76,8 +75,6 @@ class ParagraphWriter(VidparaModule):
             a hub id, or a folder, which is copied into the saved writer. It is not trained.
         max_input_tokens: The most tokens that the model reads.
         max_output_tokens: The most tokens that it writes.
-        min_length_ratio: The paragraph does not end before it has this many tokens for each one that the model read.
-            Without it, the likeliest paragraph is shorter than the references, and leaves things out.
         lowercase: Lower-case the input. `for_data` turns this on if the training input is in lower case.
         beams: The width of the beam search, if `samples` is zero.
         samples: Sample this many paragraphs, and keep the one that agrees best with the others.
@@ -110,7 +107,6 @@ class ParagraphWriter(VidparaModule):
         summarizer: str = zoo.TRANSCRIPT_SUMMARIZER,
         max_input_tokens: int = 768,
         max_output_tokens: int = 256,
-        min_length_ratio: float = 0.0,
         lowercase: bool = False,
         beams: int = 4,
         samples: int = 0,
@@ -126,7 +122,6 @@ class ParagraphWriter(VidparaModule):
         self.save_hyperparameters(logger=False)
         require_positive(max_output_tokens=max_output_tokens, beams=beams, temperature=temperature)
         require_positive(samples=samples or None, block_ngrams=block_ngrams or None)
-        require_positive(min_length_ratio=min_length_ratio or None)
         self.hparams.update(model=hub.portable_name(str(model)), summarizer=_portable(str(summarizer)))
         self.seq2seq = Seq2Seq(self.hparams.model, dropout)
         if rank:
@@ -187,7 +182,7 @@ class ParagraphWriter(VidparaModule):
     def write(self, captions: list[list[Any]]) -> list[list[Caption]]: ...
     @known_options
     def write(self, captions: Any, speech: Document = ()) -> list[Caption] | list[list[Caption]]:
-        """Write a paragraph about one video, or one for each list in a list of lists, which is much faster than a loop.
+        """Write a paragraph about one video, or one for each list in a list of lists, which is faster than a loop.
 
         If an input is longer than ``max_input_tokens``, the model reads the sentences that `summarizer` scores
         highest, and a warning says so.
@@ -224,6 +219,8 @@ class ParagraphWriter(VidparaModule):
         network.generation_config.update(
             max_new_tokens=hparams.max_output_tokens, num_beams=hparams.beams, no_repeat_ngram_size=hparams.block_ngrams
         )
+        if hparams.rank:  # By the task, peft's auto classes know which kind of model to load.
+            network.peft_config = {"default": replace(network.peft_config["default"], task_type="SEQ_2_SEQ_LM")}
         facts = {
             "library": "peft" if hparams.rank and not merge else "transformers",
             "instruction": json.dumps(hparams.instruction, ensure_ascii=False).replace("|", r"\|"),
@@ -268,7 +265,7 @@ class ParagraphWriter(VidparaModule):
     def _write(self, videos: Sequence[Sequence[Caption]]) -> list[list[Caption]]:
         inputs = [self._read(captions) for captions in videos]
         prompts = {number: self._prompt(sentences) for number, sentences in enumerate(inputs) if sentences}
-        names = "min_length_ratio", "beams", "samples", "temperature", "block_ngrams", "copy_bonus"
+        names = "beams", "samples", "temperature", "block_ngrams", "copy_bonus"
         options = {name: self.hparams[name] for name in names}
         written: list[list[Caption]] = [[] for _ in videos]
         numbers, budget = list(prompts), TOKENS_AT_ONCE // (self.hparams.samples or self.hparams.beams)

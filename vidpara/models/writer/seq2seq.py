@@ -39,6 +39,9 @@ class Seq2Seq(nn.Module):
             for rate in ("p", "dropout", "activation_dropout"):  # nn.Dropout's, and those of transformers' layers.
                 if isinstance(getattr(module, rate, None), float):
                     setattr(module, rate, 0.0)
+        for module in self.network.modules():
+            if type(getattr(module, "act", None)).__name__ == "NewGELUActivation":  # The same, in one kernel for eight.
+                module.act = nn.GELU("tanh")
         self.tokenizer = loading.load("AutoTokenizer", name)
         self._markers = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
 
@@ -64,7 +67,6 @@ class Seq2Seq(nn.Module):
         sources: Sequence[list[int]],
         max_tokens: int,
         *,
-        min_length_ratio: float = 0.0,
         beams: int = 1,
         samples: int = 0,
         temperature: float = 1.0,
@@ -76,7 +78,6 @@ class Seq2Seq(nn.Module):
         Args:
             sources: Token ids from `tokenize`.
             max_tokens: The longest output.
-            min_length_ratio: The fewest tokens of output for each token of its source.
             beams: The width of the beam search, if `samples` is zero.
             samples: How many texts to sample for each source.
             temperature: The sampling temperature.
@@ -91,10 +92,10 @@ class Seq2Seq(nn.Module):
 
         tokens, mask = self._pad(sources)
         copies = max(samples, 1)
-        states = self.network.get_encoder()(tokens, mask).last_hidden_state
+        at_once = 1 if tokens.is_cpu else len(tokens)  # More would leave a CPU's cache.
+        parts = zip(tokens.split(at_once), mask.split(at_once), strict=True)
+        states = torch.cat([self.network.get_encoder()(*part).last_hidden_state for part in parts])
         processors = [_copy_bonus(tokens, copy_bonus)] if copy_bonus else []
-        if min_length_ratio:
-            processors.append(_no_end_before(min_length_ratio * mask.sum(1), self.tokenizer.eos_token_id))
         processors += [_sampler(samples, temperature)] if samples else []
         config = GenerationConfig(
             max_new_tokens=max_tokens,
@@ -125,15 +126,6 @@ def _copy_bonus(sources: Tensor, bonus: float) -> Callable[[Tensor, Tensor], Ten
     def process(_: Tensor, scores: Tensor) -> Tensor:
         absent = scores.new_ones(len(sources), scores.shape[1]).scatter(1, sources, 0)
         return scores - bonus * absent.repeat_interleave(len(scores) // len(sources), 0)
-
-    return process
-
-
-def _no_end_before(lengths: Tensor, end: int) -> Callable[[Tensor, Tensor], Tensor]:
-    def process(written: Tensor, scores: Tensor) -> Tensor:
-        scores = scores.clone()
-        scores[(written.shape[1] <= lengths).repeat_interleave(len(scores) // len(lengths)), end] = -torch.inf
-        return scores
 
     return process
 
