@@ -1,4 +1,7 @@
-"""Train and score CaptionSummarizer on real candidate captions for ActivityNet, and time its selection."""
+"""Train and score CaptionSummarizer on real candidate captions for ActivityNet, and time it.
+
+The part "speed" needs sentence-transformers.
+"""
 
 import json
 import random
@@ -17,13 +20,17 @@ from vidpara import CandidateDataModule, Caption, CaptionSummarizer, Selection
 from vidpara.data import Example
 from vidpara.metrics import Evaluation, evaluate
 from vidpara.models import RunFolder
+from vidpara.models.vpcsum.summarizer import network
 from vidpara.models.vpcsum.summarizer.labels import soft_labels
+from vidpara.runtime import Runtime
 from vidpara.stages import LSA, LexRank
 from vidpara.text.tokens import split_sentences, words
 
 SENTENCES, EPOCHS = 3, 5
 BLOCKING = Selection(SENTENCES, "trigram")
 PAPERS = {"times": False, "agreement": False, "selection": None, "cover_timeline": False}
+PARTS = ["ablations", "multilingual", "pretrained", "scaling", "speed"]
+HOUR_WORDS = 9000
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
@@ -82,7 +89,6 @@ def ablations(data: CandidateDataModule, split: str, output: Path) -> None:
         "The same, no blocking": by(lambda e: soft.score(e.candidates), Selection(SENTENCES, "none")),
         "With times and agreement": by(lambda e: full.score(e.candidates), BLOCKING),
         "With the set chosen as a whole too": lambda e: full.summarize(e.candidates, SENTENCES).captions,
-        "The same, given no times": lambda e: full.summarize(untimed(e), SENTENCES).captions,
         "Random scores, set chosen as a whole": by(chance, whole),
         "Ceiling: the true soft labels": by(true_labels, BLOCKING),
     }
@@ -124,9 +130,43 @@ def scaling(folder: Path) -> None:
     print_table(["CPU seconds", *(f"{size:,} captions" for size in sizes)], rows)
 
 
+def speed(examples: Sequence[Example], folder: Path) -> None:
+    """Time `summarize` against only encoding its distinct sentences, in turns, with no embedding cached."""
+    from sentence_transformers import SentenceTransformer
+
+    model, transcripts = map(CaptionSummarizer.from_pretrained, ("summarizer-activitynet", "summarizer-transcripts"))
+    name, dtype = model.hparams.encoder, Runtime.choose("cpu").dtype
+    plain, alike = SentenceTransformer(name, device="cpu"), SentenceTransformer(name, device="cpu").to(dtype)
+
+    def distinct(videos: Sequence[Sequence[Caption]]) -> list[str]:
+        return sorted({caption.sentence for captions in videos for caption in captions})
+
+    def seconds(work: Callable[[Any], object], given: Any) -> float:
+        network._known_vectors.cache_clear()
+        began = time.process_time()
+        work(given)
+        return time.process_time() - began
+
+    ways: dict[str, Callable[[Any], object]] = {
+        "`summarize`, as a batch": lambda videos: model.summarize(videos, SENTENCES),
+        "`summarize`, in a loop": lambda videos: [model.summarize(captions, SENTENCES) for captions in videos],
+        "sentence-transformers' `encode`": lambda videos: plain.encode(distinct(videos)),
+        f"The same, in {dtype}": lambda videos: alike.encode(distinct(videos)),
+    }
+    turns = [[list(e.candidates) for e in examples[start : start + 50]] for start in range(0, 200, 50)]
+    times = np.array([[seconds(work, videos) for work in ways.values()] for videos in turns])[1:].mean(0) / 50
+    rows = [[way, f"{1000 * cost:.0f}", f"{cost / times[2]:.2f}"] for way, cost in zip(ways, times, strict=True)]
+    print_table(["", "CPU ms a video", "Against `encode`"], rows)
+
+    meetings = json.loads((folder / "summaries/meetings/test_whole.json").read_text()).values()
+    text = min((" ".join(m["sentences"]) for m in meetings), key=lambda text: abs(len(text.split()) - HOUR_WORDS))
+    transcripts.summarize("This loads the model.")
+    print(f"A meeting of {len(text.split()):,} words, as one string: {seconds(transcripts.summarize, text):.1f} s.")
+
+
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--part", default="ablations", choices=["ablations", "multilingual", "pretrained", "scaling"])
+    flags.add_argument("--part", default="ablations", choices=PARTS)
     flags.add_argument("--model", default="summarizer-activitynet", help="what the part 'pretrained' scores")
     flags.add_argument("--output", type=Path, help="keep the runs, and OUTPUT/summarizer in half precision")
     flags.add_argument("--split", default="test", choices=["val", "test"], help="what to score; tune on val")
@@ -143,6 +183,8 @@ def main() -> None:
             pretrained(options.model, data.examples(options.split), options.data)
         case "scaling":
             scaling(options.data)
+        case "speed":
+            speed(data.examples(options.split), options.data)
 
 
 if __name__ == "__main__":
