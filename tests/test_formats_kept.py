@@ -20,12 +20,12 @@ from vidpara import (
     VLMParagraphCaptioner,
 )
 from vidpara.models import RunFolder
+from vidpara.models.run_identity import Run, RunRecord
 from vidpara.records import FeatureSpec
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import cache_folder, digest
 from vidpara.storage.features import read_features
 from vidpara.storage.saved_format import FORMAT_VERSION
-from vidpara.training.identity import Run, RunRecord
 
 FIXTURES = Path(__file__).parent / "fixtures"
 pytestmark = pytest.mark.filterwarnings("ignore:.*an earlier vidpara began this run")

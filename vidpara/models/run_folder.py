@@ -25,11 +25,11 @@ from vidpara.errors import (
     warn,
 )
 from vidpara.models.base import VidparaModule
+from vidpara.models.run_identity import CHECKPOINT, MODEL, Run, RunRecord, describe_settings
 from vidpara.paths import PathLike
 from vidpara.storage.atomic import locked, remove_leftovers, writing
 from vidpara.storage.caching import file_fingerprint
 from vidpara.storage.weights import WEIGHTS, progress_of, read_checkpoint
-from vidpara.training.identity import CHECKPOINT, MODEL, Run, RunRecord, describe_settings
 
 
 class RunFolder(Checkpoint):

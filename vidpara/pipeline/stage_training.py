@@ -28,10 +28,10 @@ from vidpara.errors import (
 )
 from vidpara.models import RunFolder, VidparaModule
 from vidpara.models.run_folder import trainer_settings
+from vidpara.models.run_identity import DONE, Run, RunRecord, describe_callbacks
 from vidpara.progress import track
 from vidpara.storage.atomic import write_text
 from vidpara.storage.caching import digest
-from vidpara.training.identity import DONE, Run, RunRecord, describe_callbacks
 
 T = TypeVar("T")
 R = TypeVar("R")

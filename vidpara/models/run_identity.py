@@ -10,22 +10,20 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import lightning as L
 from lightning.pytorch import callbacks
 
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError
+from vidpara.models.base import VidparaModule
 from vidpara.storage import hub, migrations
 from vidpara.storage.atomic import write_json
 from vidpara.storage.caching import digest, file_fingerprint
 from vidpara.storage.saved_format import read_config
 from vidpara.storage.text_files import read_json
 from vidpara.storage.weights import CLASS_KEY, progress_of, read_checkpoint, read_weights
-
-if TYPE_CHECKING:
-    from vidpara.models import VidparaModule
 
 Identity: TypeAlias = dict[str, dict[str, Any]]
 
@@ -68,7 +66,7 @@ class Run:
         identity: All of this, as ``run.json`` holds it.
     """
 
-    model: "VidparaModule"
+    model: VidparaModule
     data: L.LightningDataModule | None
     trainer: L.Trainer
     origin: str | None

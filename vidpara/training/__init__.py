@@ -1,1 +1,0 @@
-"""Training runs: what identifies one, and the record that its folder keeps."""
