@@ -124,6 +124,21 @@ def test_a_backbone_arrives_with_its_weights_and_no_pickle(server, encoder, tmp_
     assert cached_files(tmp_path / "cache") == {"config.json", "model.safetensors"}
 
 
+def test_a_backbone_that_has_loaded_asks_the_hub_nothing_until_a_file_is_gone(server, encoder, tmp_path):
+    def load():
+        shutil.rmtree(tmp_path / "cache/models--me--vit/.no_exist", ignore_errors=True)  # A mirror's 404s leave none.
+        server.requests.clear()
+        for part in ("AutoModel", "AutoImageProcessor"):
+            loading.load(part, "me/vit")
+        return server.requests
+
+    server.push("me/vit", encoder)
+    assert load()
+    assert load() == []
+    next(tmp_path.glob("cache/*/snapshots/*/model.safetensors")).unlink()
+    assert load()
+
+
 def test_a_backbone_with_only_a_pickle_is_refused(server, encoder, tmp_path):
     commit = server.push("me/vit", encoder, **{"pytorch_model.bin": b"pickle"})
     del server.repos["me/vit"][commit]["model.safetensors"]

@@ -34,12 +34,12 @@ def load(auto_class: str, name: str, *, revision: str | None = None, **options: 
     Raises:
         ModelError: If it cannot be found or loaded, or if transformers would fill in missing weights at random.
     """
-    source, location = hub.load_arguments(name, revision)
-    with quiet() as transformers:
+    with hub.fetching(name, revision, auto_class) as (source, location), quiet() as transformers:
         cls = getattr(transformers, auto_class)
         has_weights = auto_class.startswith("AutoModel") or issubclass(cls, nn.Module)
         if has_weights:
-            options |= {"use_safetensors": True, "output_loading_info": True}
+            # transformers looks for an adapter too, and does not pass the other keywords on to that search.
+            options |= {"use_safetensors": True, "output_loading_info": True, "adapter_kwargs": dict(location)}
         try:
             if "dtype" in options and _is_quantized(transformers, source, location):
                 options["dtype"] = "auto"  # In another type, transformers would convert only some of its weights.

@@ -16,8 +16,8 @@ from typing import Any
 
 from vidpara.errors import ModelError, StorageError, VidparaError, reason
 from vidpara.paths import PathLike, project_folders
-from vidpara.storage.atomic import atomic_file
-from vidpara.storage.caching import folder_fingerprint
+from vidpara.storage.atomic import atomic_file, write_text
+from vidpara.storage.caching import cache_folder, digest, folder_fingerprint
 from vidpara.storage.migrations import moved_model
 from vidpara.storage.saved_format import CONFIG, read_config
 
@@ -39,9 +39,9 @@ def portable_name(name: PathLike) -> str:
     if not os.path.isfile(Path(folder, CONFIG)):  # noqa: PTH113
         return str(name)
     path = Path(folder).resolve()
-    digest = folder_fingerprint(path)
-    _note_place(digest, path)
-    return f"{path.name}#{digest}"
+    contents = folder_fingerprint(path)
+    _note_place(contents, path)
+    return f"{path.name}#{contents}"
 
 
 def local_folder(name: str) -> Path | None:
@@ -92,6 +92,27 @@ def load_arguments(name: str, revision: str | None = None) -> tuple[str, dict[st
         return str(folder), {}
     repo = name.partition("@")[0]
     return repo, {"revision": commit(name, revision=revision), **_access.get(repo, {})}
+
+
+@contextmanager
+def fetching(name: str, revision: str | None, part: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the `load_arguments` for a `part` of a model, such as its processor. Once loaded, it stays off the network.
+
+    Otherwise transformers asks for the optional files that a repo lacks, and with no connection retries for minutes.
+    """
+    from huggingface_hub import is_offline_mode
+
+    source, arguments = load_arguments(name, revision)
+    if not arguments or is_offline_mode():
+        yield source, arguments
+        return
+    snapshot = config_file(name, arguments["revision"]).parent
+    note = cache_folder("downloads", digest(snapshot, part))  # It lists the files with which the part last loaded.
+    is_whole = note.is_file() and all((snapshot / file).exists() for file in note.read_text("utf-8").split("\n"))
+    yield source, arguments | {"local_files_only": is_whole}
+    if not is_whole:
+        with suppress(StorageError):
+            write_text(note, "\n".join(file.name for file in snapshot.iterdir()))
 
 
 def config_file(name: str, revision: str | None = None) -> Path:
@@ -213,24 +234,24 @@ def _unavailable(repo: str, error: BaseException) -> ModelError:
     )
 
 
-def _place_note(digest: str) -> Path:
+def _place_note(contents: str) -> Path:
     """Return the file that says where a folder was last seen. It is not in the cache, which may be cleared."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "vidpara/folders", digest)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "vidpara/folders", contents)
 
 
-def _note_place(digest: str, folder: Path) -> None:
-    _places[digest] = folder
+def _note_place(contents: str, folder: Path) -> None:
+    _places[contents] = folder
     with suppress(OSError, StorageError):  # With a read-only home, another process has to look for the folder.
-        if not (note := _place_note(digest)).exists() or note.read_bytes() != bytes(folder):
+        if not (note := _place_note(contents)).exists() or note.read_bytes() != bytes(folder):
             with atomic_file(note) as file:
                 file.write(bytes(folder))
 
 
-def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
+def _find(name: str, contents: str, saved: Path | None = None) -> Path | None:
     """Look for a folder with these contents: where it was last seen, and then around the file that names it."""
-    last_seen = [_places[digest]] if digest in _places else []
+    last_seen = [_places[contents]] if contents in _places else []
     with suppress(OSError):
-        last_seen.append(Path(os.fsdecode(_place_note(digest).read_bytes())))
+        last_seen.append(Path(os.fsdecode(_place_note(contents).read_bytes())))
     nearby = (
         Path(root, found)
         for depth in range(3)
@@ -238,7 +259,7 @@ def _find(name: str, digest: str, saved: Path | None = None) -> Path | None:
         for found in glob.iglob("*/" * depth + glob.escape(name), root_dir=root)  # noqa: PTH207 (it skips hidden ones)
     )
     for folder in chain(last_seen, nearby):
-        if (folder / CONFIG).is_file() and folder_fingerprint(folder) == digest:
-            _note_place(digest, folder)
+        if (folder / CONFIG).is_file() and folder_fingerprint(folder) == contents:
+            _note_place(contents, folder)
             return folder
     return None
