@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -191,9 +192,14 @@ class FeatureSpec:
 
     def accepts(self, other: FeatureSpec) -> bool:
         """Whether the widths agree, and the extractors too where both are known."""
-        # A hub model counts without its revision, and a folder by the digest of its contents.
-        names = {name.rpartition("#")[2].partition("@")[0] for name in (self.extractor, other.extractor) if name}
-        return self.width == other.width and len(names) <= 1
+        names = [name for name in (self.extractor, other.extractor) if name]
+        if all("#" in name for name in names):  # Folders count by the digests of their contents.
+            models = {name.rpartition("#")[2] for name in names}
+        elif any("#" in name for name in names):  # A folder stands in for the hub model of its name.
+            models = {re.split("[#@]", name)[0].rpartition("/")[2] for name in names}
+        else:
+            models = {name.partition("@")[0] for name in names}
+        return self.width == other.width and len(models) <= 1
 
 
 class Features(NamedTuple):
