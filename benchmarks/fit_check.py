@@ -12,12 +12,12 @@ import h5py
 import memo
 import numpy as np
 from common import parser, print_table
-from judging import Scene, read_judgments
+from judging import read_judgments
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
-from zero_shot import paths_of, segments_of
+from zero_shot import paths_of
 
-from vidpara import Pipeline, zoo
+from vidpara import Pipeline, Segment, zoo
 from vidpara.stages import check
 from vidpara.text.content import content_stems
 
@@ -57,11 +57,12 @@ def write_tensors(data: Path) -> None:
     with h5py.File(data / "msrvtt/siglip.h5") as file:
         clips = np.stack([file[clip][:].astype(np.float32).mean(0) for clip in stems_of])
     used = np.array([[stem in own for stem in stems] for own in stems_of.values()], np.float32)
-    listed, members = check.read_activities()
+    listed, members, places = check.read_activities()
     sentences = list(listed)[: members.shape[1]]
-    embedded = check.FrameCheck().embed_sentences(sentences)
+    embedded = check.FrameCheck().embed_sentences([*sentences, *places])
     tensors = {
         "activities": np.stack([embedded[sentence] for sentence in sentences]),
+        "places": np.stack([embedded[place] for place in places]),
         "mean_frame": clips.mean(0),
         "tagger": fit_tagger(clips / np.linalg.norm(clips, axis=1, keepdims=True), used),
     }
@@ -77,11 +78,12 @@ def judged_features(data: Path, name: str) -> tuple[NDArray, NDArray]:
     rows, targets = [], []
     for path in paths_of(data, name, "tune"):
         video = pipeline.open(path)
-        segments = segments_of(pipeline, video, name)
+        judged = sorted(scene for scene in judgments if scene.video == path.stem)
+        segments = [Segment(start, end) for _, start, end in judged]
         (scenes,) = pipeline.captioner.scenes([video], [segments])
-        labels = [judgments.get(Scene(path.stem, start, end), {}) for start, end, _ in segments]
-        candidates, looks = [scene.candidates for scene in scenes], [scene.look for scene in scenes]
-        rows += frame_check.features(candidates, looks, [list(own) for own in labels])
+        labels = [judgments[scene] for scene in judged]
+        looks, answers = [scene.look for scene in scenes], [scene.written for scene in scenes]
+        rows += frame_check.features([list(own) for own in labels], looks, answers)
         targets += [label != "false" for own in labels for label in own.values()]
     return np.concatenate(rows), np.array(targets, float)
 

@@ -48,8 +48,8 @@ def test_brief_is_two_sentences(scripted, film):
 
 def test_a_long_video_has_a_section_and_a_chapter_for_each_subject(scripted, tmp_path):
     images = [films.picture(colour, 0) for colour in ["red"] * 5 + ["green"] * 3 + ["blue"] * 6]
-    paragraph = Pipeline.from_pretrained()(films.write_stills(tmp_path / "a.mp4", images, 10))
-    assert export.render(paragraph, "chapters") == "0:00 Washing dishes\n0:50 Playing the guitar\n1:20 Skiing\n"
+    paragraph = Pipeline.from_pretrained()(films.write_stills(tmp_path / "a.mp4", images, 20))
+    assert export.render(paragraph, "chapters") == "0:00 Washing dishes\n1:40 Playing the guitar\n2:40 Skiing\n"
     assert [part.text for _, part in paragraph.by_section()][1] == "A person is playing the guitar."
 
 
@@ -62,7 +62,7 @@ def test_any_vlm_is_checked(scripted, film, tmp_path, monkeypatch):
     monkeypatch.setattr(ChatBackend, "describe", lambda *_: [Answer(text, True) for text in answers])
     vlm = str(backbones.llava(tmp_path))
     true, false, also_true = Pipeline.from_pretrained(vlm=vlm)(film).candidates
-    assert false.confidence < 0.1 < 0.5 < min(true.confidence, also_true.confidence)
+    assert false.confidence < 0.05 < 0.5 < min(true.confidence, also_true.confidence)
     assert false.text == ""
     unchecked = Pipeline.from_pretrained(vlm=vlm, check=False)(film).candidates
     assert [(caption.text, caption.confidence) for caption in unchecked] == [(text, None) for text in answers]

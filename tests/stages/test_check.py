@@ -76,18 +76,17 @@ def test_the_crop_holds_what_moves_past_a_fixed_camera():
 
 def test_a_boundary_is_found_inside_a_scene(monkeypatch, tmp_path):
     sight.script(monkeypatch)
-    video = stills(tmp_path, ["red"] * 10 + ["green"] * 7 + ["blue"] * 13, 5)
-    captions = [Caption(f"Step {number}.", start=30 * number, end=30 * number + 30) for number in range(5)]
+    video = stills(tmp_path, ["red"] * 10 + ["green"] * 7 + ["blue"] * 13, 10)
+    captions = [Caption(f"Step {number}.", start=60 * number, end=60 * number + 60) for number in range(5)]
     sections = FeatureSectioner().sections(video, captions)
     assert [section.title for section in sections] == ["Step 0", "Step 2", "Step 3"]
-    assert [section.start for section in sections] == pytest.approx([0, 50, 85], abs=2)
-    assert FeatureSectioner(min_duration=151).sections(video, captions) == []
+    assert [section.start for section in sections] == pytest.approx([0, 100, 170], abs=3)
+    assert FeatureSectioner(min_duration=301).sections(video, captions) == []
 
 
-@pytest.mark.parametrize(("duration", "count"), [(200, 0), (900, 3)])
-def test_only_a_long_video_of_one_subject_is_divided(duration, count):
-    rows = 1 + 0.1 * np.random.default_rng(0).standard_normal((60, 16)) + np.linspace(0, 0.5, 60)[:, None]
-    assert len(FeatureSectioner().parts(np.linspace(1, duration - 1, 60), rows, duration)) == count
+def test_a_long_video_of_one_subject_has_three_sections():
+    rows = 1 + 0.1 * np.random.default_rng(0).standard_normal((60, 16)) + np.linspace(0, 2, 60)[:, None]
+    assert len(FeatureSectioner().parts(np.linspace(1, 899, 60), rows, 900)) == 3
 
 
 @pytest.mark.parametrize(
@@ -98,6 +97,7 @@ def test_only_a_long_video_of_one_subject_is_divided(duration, count):
         ("Dr. Smith is waving a U.S. flag. He smiles.", True, "Dr. Smith is waving a U.S. flag."),
         ('A slide titled "Cats vs. Dogs" in large letters', False, 'The video shows a slide titled "Cats vs. Dogs".'),
         ('A black screen with the words "One, two', False, 'The video shows the words "One, two…"'),
+        ("A room with a double bed, a chair, and a", False, "The video shows a room with a double bed and a chair."),
         ("", True, ""),
     ],
 )

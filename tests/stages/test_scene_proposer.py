@@ -70,3 +70,10 @@ def test_a_prefetched_video_is_not_read_again(tmp_path):
     proposer.prefetch(video)
     video.path.unlink()
     assert len(proposer.propose(video)) == 3
+
+
+def test_someone_who_brushes_past_the_lens_takes_no_scenes_from_the_rest(tmp_path):
+    images = [room(tick / 10) for tick in range(60)]
+    for step, image in enumerate(images[40:44]):
+        image[:, 40 * step : 40 * step + 60] = 255
+    assert min(end - start for start, end in scenes(films.write_stills(tmp_path / "a.mp4", images, 0.5))) >= 2

@@ -12,7 +12,7 @@ from vidpara.progress import track
 from vidpara.records import Caption, Image, Segment
 from vidpara.spans import spread
 from vidpara.stages import key_frames, wording
-from vidpara.stages.check import Look, knowledge, likely_activities
+from vidpara.stages.check import Look, knowledge, likely_activities, mean_rows, unit
 from vidpara.stages.frame_captioner import VLMCaptioner
 from vidpara.stages.wording import ANYONE
 from vidpara.text.content import content_stems
@@ -20,8 +20,10 @@ from vidpara.video.source import Video
 
 GUESSES = 2  # Answers about the action, each with another verb.
 STATIC_WORTH, GENERAL_WORTH = 0.6, 0.85  # Of a true sentence that names no action, or only a kind of action.
-SECOND_CHOICE = 0.6  # The confidence that a candidate needs in order to replace one that another scene has said.
-REPEAT = 0.6  # The share of its content words that makes a candidate such a repeat.
+ENOUGH_WORDS, BREVITY = 5, 0.25  # With fewer content words, a sentence is worth this power of their share.
+SAME_PLACE = 0.9  # The cosine from which two scenes look alike.
+FURTHER = 0.55  # The confidence that a second choice needs, and a further sentence about the same place.
+REPEAT = 0.6  # The share of its content words that makes a candidate a repeat.
 READING_PROMPT, READING_TOKENS = "Transcribe all the text in the image, line by line.", 160
 
 
@@ -42,12 +44,18 @@ class Answers(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """A segment's frames, its `Look`, and its candidates, of which the first is the description."""
+    """A segment's frames, its `Look`, the answers about each of its views, and its candidates."""
 
     frames: list[Image]
     look: Look
     answers: list[Answers]
     candidates: list[str]
+
+    @property
+    def written(self) -> list[str]:
+        """All that the VLM wrote, beginning with the description."""
+        texts = (text for one in self.answers for text in (one.description, *one.actions, one.whole))
+        return list(filter(None, dict.fromkeys(texts)))
 
 
 @dataclass
@@ -57,7 +65,8 @@ class ActionCaptioner(VLMCaptioner):
     The model captions the scene's most typical frame, and a crop round what moves. Where it sees a person, it also
     guesses twice at what they do. SigLIP adds the likeliest of a list of activities, and a more general phrase.
     The check gives each candidate a ``confidence``. That times the candidate's worth, which is less if it names no
-    action, is its ``visual_score``. So a specific sentence wins where it is likely, and a plainer one where it is not.
+    action or says little, is its ``visual_score``. So a specific sentence wins where it is likely, and a plainer
+    one where it is not.
 
     It takes the settings of `VLMCaptioner`, with defaults that suit SmolVLM2-256M. Given another model, prompt or
     server through a `Pipeline`, it is replaced by a plain `VLMCaptioner`.
@@ -100,19 +109,18 @@ class ActionCaptioner(VLMCaptioner):
             activities = likely_activities([scene.look for scene in scenes]) if self.check else [[]] * len(scenes)
             peopled = [wording.has_people(scene.answers[0].description) for scene in scenes if scene.answers]
             for scene, listed in zip(scenes, activities, strict=True):
-                written = [text for answers in scene.answers for text in (answers.description, *answers.actions)]
-                written += [answers.whole for answers in scene.answers]
+                scene.candidates.extend(written := scene.written)
                 # In a video about people, a close-up is of what they do. But SigLIP reads too, and would have
                 # someone do what a slide says.
                 is_close_up = written and 2 * sum(peopled) >= len(peopled) and not wording.is_title(written[0])
                 if is_close_up or any(map(wording.has_people, written)):
-                    written += listed
-                scene.candidates.extend(filter(None, dict.fromkeys(written)))
+                    scene.candidates.extend(sentence for sentence in listed if sentence not in written)
         return looked
 
     def scored(self, scenes: Sequence[Scene]) -> list[list[Caption]]:
         """Return the candidates of each of one video's `scenes` with their confidences, best first."""
-        found = self._check.probabilities([scene.candidates for scene in scenes], [scene.look for scene in scenes])
+        candidates, looks = [scene.candidates for scene in scenes], [scene.look for scene in scenes]
+        found = self._check.probabilities(candidates, looks, [scene.written for scene in scenes])
         scored = []
         for scene, probabilities in zip(scenes, found, strict=True):
             pairs = zip(scene.candidates, probabilities, strict=True)
@@ -127,14 +135,20 @@ class ActionCaptioner(VLMCaptioner):
         scored = self.scored(scenes)
         least = min(self.min_confidence, max((_confidence(one) for own in scored for one in own), default=0.0))
         options = [[one for one in own if _confidence(one) >= least or wording.is_title(one.text)] for own in scored]
-        chosen, said = [Caption("") for _ in scenes], list[set[str]]()
+        looks = [scene.look for scene in scenes]
+        rows, nouns = unit(mean_rows(looks)), self._check.men_or_women(looks)
+        chosen: dict[int, Caption] = {}
         for position in sorted((i for i, own in enumerate(options) if own), key=lambda i: -_score(options[i][0])):
-            best, *others = options[position]
-            likely = [best, *(one for one in others if _confidence(one) >= SECOND_CHOICE)]
-            best = next((one for one in likely if not _repeats(one.text, said)), best)
-            said.append(set(content_stems(best.text)))
-            chosen[position] = self._worded(best, options[position], scenes[position])
-        return chosen
+            said = [one.text for one in chosen.values()]
+            here = [one.text for other, one in chosen.items() if rows[other] @ rows[position] >= SAME_PLACE]
+            best = options[position][0]
+            news = (one for one in options[position] if _is_news(one, said, here, one is best))
+            if pick := next(news, best if _repeats(best.text, said) else None):
+                chosen[position] = pick  # The selection joins a repeat to the span of the sentence that it repeats.
+        return [
+            _worded(chosen[position], options[position], scene, nouns[position]) if position in chosen else Caption("")
+            for position, scene in enumerate(scenes)
+        ]
 
     def with_model(self, model: str, server: str | None = None) -> VLMCaptioner:
         """Return a captioner that runs another `model`, on a `server` or here, with one open question."""
@@ -149,15 +163,6 @@ class ActionCaptioner(VLMCaptioner):
     def _plain(self, *reset: str) -> VLMCaptioner:
         names = {field.name for field in fields(VLMCaptioner)}.difference(reset)
         return VLMCaptioner(**{name: getattr(self, name) for name in names})
-
-    def _worded(self, best: Caption, options: Sequence[Caption], scene: Scene) -> Caption:
-        """Name the actor of a scene's `best` caption, and at full detail add its description or a slide's text."""
-        description, _, whole, reading = scene.answers[0]
-        parts = [best, *(one for one in options if one.text == whole and best.text not in (whole, description))]
-        noun = self._check.man_or_woman(scene.look)
-        texts = [wording.with_actor(one.text, description, noun, one.text in knowledge().listed) for one in parts]
-        confidence = min(map(_confidence, parts))
-        return replace(best, text=" ".join([*texts, reading]).strip(), confidence=confidence)
 
     def _look(self, video: Video, segments: Sequence[Segment]) -> list[Scene]:
         """Decode and embed the segments' frames. Those beyond `max_frames` get none."""
@@ -227,10 +232,32 @@ def _unchecked(scene: Scene) -> Caption:
     return Caption(" ".join(filter(None, [*actions, whole or ("" if actions else description), reading])))
 
 
+def _is_news(caption: Caption, said: Sequence[str], here: Sequence[str], is_first: bool) -> bool:
+    """Tell whether a candidate adds to what was `said` of surer scenes, and of those `here`, which look the same."""
+    if wording.is_title(caption.text):
+        return True
+    if _repeats(caption.text, said) or ((here or not is_first) and _confidence(caption) < FURTHER):
+        return False
+    if wording.is_static(caption.text):
+        return not any(map(wording.is_static, here))
+    return is_first or not _is_general(caption.text)
+
+
+def _worded(best: Caption, options: Sequence[Caption], scene: Scene, noun: str | None) -> Caption:
+    """Name the actor of a scene's `best` caption, and at full detail add its description or a slide's text."""
+    description, _, whole, reading = scene.answers[0]
+    parts = [best, *(one for one in options if one.text == whole and best.text not in (whole, description))]
+    texts = [wording.with_actor(one.text, description, noun, one.text in knowledge().listed) for one in parts]
+    return replace(best, text=" ".join([*texts, reading]).strip(), confidence=min(map(_confidence, parts)))
+
+
+def _is_general(sentence: str) -> bool:
+    return knowledge().listed.get(sentence, 0) >= len(knowledge().activities)
+
+
 def _worth(sentence: str) -> float:
-    if wording.is_static(sentence):
-        return STATIC_WORTH
-    return GENERAL_WORTH if knowledge().listed.get(sentence, 0) >= len(knowledge().activities) else 1.0
+    kind = STATIC_WORTH if wording.is_static(sentence) else GENERAL_WORTH if _is_general(sentence) else 1.0
+    return kind * min(len(content_stems(sentence)) / ENOUGH_WORDS, 1) ** BREVITY
 
 
 def _score(caption: Caption) -> float:
@@ -241,6 +268,6 @@ def _confidence(caption: Caption) -> float:
     return caption.confidence or 0.0
 
 
-def _repeats(sentence: str, said: Sequence[set[str]]) -> bool:
+def _repeats(sentence: str, said: Sequence[str]) -> bool:
     stems = set(content_stems(sentence))
-    return any(len(stems & other) >= REPEAT * len(stems) for other in said)
+    return any(len(stems.intersection(content_stems(other))) >= REPEAT * len(stems) for other in said)

@@ -28,18 +28,20 @@ from vidpara.text.tokens import QUOTATION
 from vidpara.video.source import Video
 
 Rows: TypeAlias = NDArray[np.float32]
+Texts: TypeAlias = Sequence[Sequence[str]]  # Some sentences for each scene.
 Look: TypeAlias = dict[float, Rows]  # The embeddings of a scene's frames, by time. The most typical comes first.
 
-UNLIKELY = 0.1  # Below this, even a strong model's sentence is dropped.
+UNLIKELY = 0.05  # Below this, even a strong model's sentence is dropped.
 SCALE = 100.0  # From SigLIP's cosines to logits.
 CONTEXT_SCALE = 10.0  # Likewise, for how much one scene says about another.
-CLEARLY = 0.01  # By how much a frame's cosines with "a man" and with "a woman" must differ.
+CLEARLY = 0.02  # By how much a frame's cosines with "a man" and with "a woman" must differ.
+MOST_CLAIMS = 6  # Few sentences that the weights were fitted to have more, and a stronger model's often do.
 FEATURES = {
     "contrast": "Its similarity to the frames against that of the activities, each less its similarity to any frame",
     "words": "The mean probability, by a tagger of frames, that a description would use each of its content words",
     "length": "The logarithm of the number of those words, each of which is a claim",
     "topic": "Its likeness to the activities that the scene and those like it show",
-    "support": "The share of its content words that the other candidates, of this scene and its neighbours, have",
+    "support": "How often the VLM used its content words in its other answers, about this scene and those like it",
     "static": "Whether it only says where or what something is",
     "quotes": "Whether it quotes text",
     "anonymous": "Whether it opens with 'A person is', as a guess at the action does",
@@ -58,6 +60,7 @@ class Knowledge(NamedTuple):
         listed: The position of each phrase, as a sentence: the activities, and then one for each group of them.
         members: ``(phrases, activities)``: true where the activity makes the phrase true.
         activities: The activities' ``(activities, width)`` embeddings.
+        places: Likewise, those of places and things in which nothing is being done.
         mean_frame: The mean embedding of frames of all kinds.
         stems: The row of the `tagger` for each stem.
         tagger: ``(stems, width + 1)`` weights and a bias, from a frame to the logit that a caption has that stem.
@@ -67,31 +70,34 @@ class Knowledge(NamedTuple):
     listed: dict[str, int]
     members: NDArray[np.bool_]
     activities: Rows
+    places: Rows
     mean_frame: Rows
     stems: dict[str, int]
     tagger: Rows
     weights: NDArray[np.float64]
 
 
-def read_activities() -> tuple[dict[str, int], NDArray[np.bool_]]:
-    """Return the `listed` and `members` of `Knowledge`."""
+def read_activities() -> tuple[dict[str, int], NDArray[np.bool_], list[str]]:
+    """Return the `listed` and `members` of `Knowledge`, and the names of its `places`."""
     groups = yaml.safe_load((zoo.CHECK / "activities.yaml").read_text(encoding="utf-8"))
+    places = groups.pop("nothing")
     activities = [activity for group in groups.values() for activity in group]
     del groups["other"]
-    members = [np.isin(activities, group) for group in [*activities, *groups.values()]]
-    return {f"{ANYONE} {phrase}.": row for row, phrase in enumerate([*activities, *groups])}, np.array(members)
+    members = np.array([np.isin(activities, group) for group in [*activities, *groups.values()]])
+    return {f"{ANYONE} {phrase}.": row for row, phrase in enumerate([*activities, *groups])}, members, places
 
 
 @cache
 def knowledge() -> Knowledge:
     """Read the check's files."""
-    tensors = {name: rows.astype(np.float32) for name, rows in load_file(zoo.CHECK / "model.safetensors").items()}
+    tensors = load_file(zoo.CHECK / "model.safetensors")
+    activities, places, mean_frame, tagger = (
+        tensors[name].astype(np.float32) for name in ("activities", "places", "mean_frame", "tagger")
+    )
     stems = {stem: row for row, stem in enumerate((zoo.CHECK / "stems.txt").read_text(encoding="utf-8").split())}
     named = json.loads((zoo.CHECK / "weights.json").read_text(encoding="utf-8"))
     weights = np.array([named[name] for name in [*FEATURES, "bias"]])
-    return Knowledge(
-        *read_activities(), tensors["activities"], tensors["mean_frame"], stems, tensors["tagger"], weights
-    )
+    return Knowledge(*read_activities()[:2], activities, places, mean_frame, stems, tagger, weights)
 
 
 class FrameCheck:
@@ -115,7 +121,7 @@ class FrameCheck:
         """Return the probability that each of the `captions`, which are in time order, is true within its span."""
         looks = self.look(video, [caption.span or Segment(0, video.duration) for caption in captions])
         candidates = [[caption.text] if look else [] for caption, look in zip(captions, looks, strict=True)]
-        return [max(found, default=0.0) for found in self.probabilities(candidates, looks)]
+        return [max(found, default=0.0) for found in self.probabilities(candidates, looks, candidates)]
 
     def look(
         self, video: Video, segments: Sequence[Segment], frames: Sequence[Mapping[float, Image]] | None = None
@@ -145,70 +151,61 @@ class FrameCheck:
         texts = [sentence.removeprefix(SHOWS).lower() for sentence in distinct]
         return dict(zip(distinct, self.encoder.encode_texts(texts), strict=True)) if distinct else {}
 
-    def man_or_woman(self, look: Look) -> str | None:
-        """Return the noun that clearly suits a scene better, if either does."""
-        lead = mean_row(look) @ self._man_less_woman
-        return None if abs(lead) < CLEARLY else "man" if lead > 0 else "woman"
-
-    @cached_property
-    def _man_less_woman(self) -> Rows:
+    def men_or_women(self, looks: Sequence[Look]) -> list[str | None]:
+        """Return, for each scene, the noun that clearly suits it better, if either does."""
         embedded = self.embed_sentences(["A man.", "A woman."])
-        return embedded["A man."] - embedded["A woman."]
+        leads = _in_context(looks) @ (embedded["A man."] - embedded["A woman."])
+        return [None if abs(lead) < CLEARLY else "man" if lead > 0 else "woman" for lead in leads]
 
-    def probabilities(self, candidates: Sequence[Sequence[str]], looks: Sequence[Look]) -> list[list[float]]:
-        """Return the probability of each of each scene's `candidates`, of which the first is its description."""
-        weights = knowledge().weights
-        return [sigmoid(rows @ weights[:-1] + weights[-1]).tolist() for rows in self.features(candidates, looks)]
+    def probabilities(self, candidates: Texts, looks: Sequence[Look], answers: Texts) -> list[list[float]]:
+        """Return the probability of each of each scene's `candidates`. See `features`."""
+        weights, tables = knowledge().weights, self.features(candidates, looks, answers)
+        return [sigmoid(rows @ weights[:-1] + weights[-1]).tolist() for rows in tables]
 
-    def features(
-        self,
-        candidates: Sequence[Sequence[str]],
-        looks: Sequence[Look],
-        sentences: Sequence[Sequence[str]] | None = None,
-    ) -> list[NDArray[np.float64]]:
-        """Return each scene's ``(candidates, features)``, or those of other `sentences` as rivals of its candidates."""
-        known, sentences = knowledge(), candidates if sentences is None else sentences
-        embedded = self.embed_sentences([sentence for own in sentences for sentence in own])
-        listed, centre = known.listed, known.activities.mean(0)
-        topics, tables = unit(known.activities - centre), []
-        for position, (look, chances) in enumerate(zip(looks, activity_probabilities(looks), strict=True)):
-            nearby = [text for own in candidates[max(position - 1, 0) : position + 2] for text in own]
-            rows = []
-            for sentence in sentences[position]:
-                frame, stems = mean_row(look), _claims(sentence)
-                tags = known.tagger[[known.stems[stem] for stem in stems if stem in known.stems]]
-                others = {stem for text in nearby if text != sentence for stem in _claims(text)}
-                rivals = np.logaddexp.reduce(SCALE * known.activities @ (frame - known.mean_frame))
-                found = {
-                    "contrast": SCALE * embedded[sentence] @ (frame - known.mean_frame) - rivals,
-                    "words": sigmoid(tags @ np.append(unit(frame), 1)).sum() / max(len(tags), 1),
-                    "length": np.log1p(len(stems)),
-                    "topic": unit(embedded[sentence] - centre) @ (chances[: len(topics)] @ topics),
-                    "support": len(stems & others) / max(len(stems), 1),
-                    "static": is_static(sentence),
-                    "quotes": bool(QUOTATION.search(sentence)),
-                    "anonymous": sentence.startswith(ANYONE),
-                    "unseen": has_people(sentence) and not has_people(candidates[position][0]),
-                    "listed": chances[listed[sentence]] if sentence in listed else 0,
-                    "rival": chances[: len(topics)].max() if sentence in listed else 0,
-                }
-                rows.append([found[name] for name in FEATURES])
-            tables.append(np.array(rows, float).reshape(-1, len(FEATURES)))
-        return tables
+    def features(self, candidates: Texts, looks: Sequence[Look], answers: Texts) -> list[NDArray[np.float64]]:
+        """Return each scene's ``(candidates, features)``.
+
+        Args:
+            candidates: The sentences to be checked, for each scene of one video.
+            looks: Each scene's frames.
+            answers: All that the VLM wrote about each scene, beginning with its description.
+        """
+        known, embedded = knowledge(), self.embed_sentences([sentence for own in candidates for sentence in own])
+        listed, centre, rivals = known.listed, known.activities.mean(0), np.vstack([known.activities, known.places])
+        topics, chances, weights = unit(known.activities - centre), activity_probabilities(looks), _context(looks)
+        said = [(scene, text, _claims(text)) for scene, own in enumerate(answers) for text in own]
+
+        def measure(scene: int, sentence: str) -> list[float]:
+            frame, stems, likely = mean_row(looks[scene]), _claims(sentence), chances[scene, : len(topics)]
+            tags = known.tagger[[known.stems[stem] for stem in stems if stem in known.stems]]
+            distinctive = SCALE * (frame - known.mean_frame)
+            others = [(weights[scene, at], used) for at, text, used in said if (at, text) != (scene, sentence)]
+            shared = sum(weight * len(stems & used) for weight, used in others) / max(len(stems), 1)
+            found = {
+                "contrast": embedded[sentence] @ distinctive - np.logaddexp.reduce(rivals @ distinctive),
+                "words": sigmoid(tags @ np.append(unit(frame), 1)).sum() / max(len(tags), 1),
+                "length": np.log1p(min(len(stems), MOST_CLAIMS)),
+                "topic": unit(embedded[sentence] - centre) @ (likely @ topics),
+                "support": np.sqrt(shared / max(sum(weight for weight, _ in others), 1e-9)),
+                "static": is_static(sentence),
+                "quotes": bool(QUOTATION.search(sentence)),
+                "anonymous": sentence.startswith(ANYONE),
+                "unseen": has_people(sentence) and not has_people(answers[scene][0]),
+                "listed": chances[scene, listed[sentence]] if sentence in listed else 0,
+                "rival": likely.max() if sentence in listed else 0,
+            }
+            return [found[name] for name in FEATURES]
+
+        tables = [[measure(scene, sentence) for sentence in own] for scene, own in enumerate(candidates)]
+        return [np.array(rows, float).reshape(-1, len(FEATURES)) for rows in tables]
 
 
-def activity_probabilities(looks: Sequence[Look]) -> NDArray[np.float64]:
-    """Return ``(scenes, phrases)`` probabilities. Half of the evidence is from the scenes that are like each one.
-
-    One frame of a sport may look like anything, and a whole video of it does not.
-    """
-    known, probabilities = knowledge(), np.zeros((len(looks), len(knowledge().members)))
-    if seen := [position for position, look in enumerate(looks) if look]:
-        frames = np.stack([mean_row(looks[position]) for position in seen])
-        context = _softmax(CONTEXT_SCALE * frames @ frames.T) @ frames
-        logits = SCALE * ((frames + context) / 2 - known.mean_frame / 4) @ known.activities.T
-        probabilities[seen] = _softmax(logits) @ known.members.T
-    return probabilities
+def activity_probabilities(looks: Sequence[Look]) -> NDArray[np.floating]:
+    """Return ``(scenes, phrases)`` probabilities."""
+    known = knowledge()
+    evidence = _in_context(looks) - known.mean_frame / 4  # Some activities are like every frame.
+    chances = _softmax(SCALE * evidence @ np.vstack([known.activities, known.places]).T)
+    return chances[:, : len(known.activities)] @ known.members.T
 
 
 def likely_activities(looks: Sequence[Look]) -> list[list[str]]:
@@ -225,9 +222,26 @@ def mean_row(look: Look) -> Rows:
     return np.mean(list(look.values()), 0)
 
 
+def mean_rows(looks: Sequence[Look]) -> Rows:
+    """Return ``(scenes, width)`` means. That of a scene with no frames is zero."""
+    zero = np.zeros_like(knowledge().mean_frame)
+    return np.array([mean_row(look) if look else zero for look in looks]).reshape(-1, len(zero))
+
+
 def sigmoid(logits: NDArray[np.floating]) -> NDArray[np.floating]:
     """Turn logits into probabilities."""
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def _context(looks: Sequence[Look]) -> NDArray[np.floating]:
+    """Return ``(scenes, scenes)``: each one's weights on all of them, by how alike they look."""
+    frames = mean_rows(looks)
+    return _softmax(CONTEXT_SCALE * frames @ frames.T)
+
+
+def _in_context(looks: Sequence[Look]) -> NDArray[np.floating]:
+    """Average each scene with those like it. One frame of a sport may look like anything, and many do not."""
+    return (mean_rows(looks) + _context(looks) @ mean_rows(looks)) / 2
 
 
 def _claims(sentence: str) -> set[str]:

@@ -19,6 +19,7 @@ from vidpara.video.thumbnails import HELD, Thumbnails, patterns, still_runs, sud
 
 PARTS_PER_ROOT_SECOND = 1.1
 LONGEST_FLASH = 2  # A scene goes on through so many blank thumbnails, and ends at more.
+SHORTEST_SCENE = 4  # Thumbnails. Otherwise someone who brushes past the lens takes most of a video's scenes.
 _DENSITY_FACTORS = {"brief": 0.75, "normal": 1.0, "full": 2.0}
 _prefetched: WeakKeyDictionary[Video, Thumbnails] = WeakKeyDictionary()
 
@@ -28,26 +29,29 @@ def part_count(duration: float, most: int) -> int:
     return max(1, min(round(PARTS_PER_ROOT_SECOND * math.sqrt(duration)), most))
 
 
-def split_into_parts(rows: NDArray[np.float32], count: int, cuts: Collection[int] = ()) -> list[slice]:
+def split_into_parts(
+    rows: NDArray[np.float32], count: int, cuts: Collection[int] = (), shortest: int = 1
+) -> list[slice]:
     """Cut ``(rows, width)`` features into `count` runs of like rows.
 
     Neighbouring runs merge in the order that adds least variance (Ward's criterion). They merge last where the
-    second opens at one of the rows `cuts`.
+    second opens at one of the rows `cuts`, and first where one has fewer rows than `shortest`.
     """
     total = len(rows)
     sums = rows.astype(np.float64)
     stop = {start: start + 1 for start in range(total)}  # The runs, by their first rows.
     before = {start: start - 1 for start in range(total + 1)}
 
-    def merge_of(left: int) -> tuple[bool, float, int, int, int]:
+    def merge_of(left: int) -> tuple[bool, bool, float, int, int, int]:
         right = stop[left]
         m, n = right - left, stop[right] - right
         gap = sums[left] / m - sums[right] / n
         # The small constant makes a still picture split evenly.
-        return right in cuts, m * n / (m + n) * (float(gap @ gap) + 1e-9), left, right, stop[right]
+        cost = m * n / (m + n) * (float(gap @ gap) + 1e-9)
+        return min(m, n) >= shortest, right in cuts, cost, left, right, stop[right]
 
     merges = sorted(merge_of(start) for start in range(total - 1))
-    while len(stop) > count:
+    while len(stop) > count or (merges and not merges[0][0]):
         *_, left, right, end = heapq.heappop(merges)
         if stop.get(left) != right or stop.get(right) != end:
             continue  # One of the two has merged since.
@@ -117,7 +121,7 @@ class SceneProposer(Pretrained):
         pixels, edges = without_inset(thumbnails.pixels[visible]), edges_between(thumbnails.times, thumbnails.duration)
         after_blanks = set((np.flatnonzero(np.diff(visible) > LONGEST_FLASH + 1) + 1).tolist())
         count = self._count(still_runs(pixels), thumbnails.duration)
-        parts = split_into_parts(patterns(pixels), count, sudden_changes(pixels) | after_blanks)
+        parts = split_into_parts(patterns(pixels), count, sudden_changes(pixels) | after_blanks, SHORTEST_SCENE)
         runs = np.split(visible, sorted(after_blanks | {part.start for part in parts[1:]}))
         longest = sorted(runs, key=len, reverse=True)[: self.max_frames]
         return sorted(Segment(edges[run[0]], edges[run[-1] + 1]) for run in longest)

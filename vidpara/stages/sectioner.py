@@ -19,8 +19,8 @@ from vidpara.video.source import Video
 from vidpara.video.thumbnails import is_blank
 
 FEWEST = 3  # Sections. Two would give a video no shape, and YouTube takes no fewer chapters.
-SHORTEST = 15.0  # Seconds.
-ALIKE = 0.35  # The cosine, about the mean of all frames, from which neighbours are of one subject.
+SHORTEST = 1 / 30  # Of the video, and no less than the 10 s that YouTube asks of a chapter.
+ALIKE = 0.55  # The cosine, about the mean of all frames, from which neighbours are of one subject.
 PROBES = 6  # Frames that are looked at in order to place a boundary.
 
 
@@ -28,21 +28,18 @@ PROBES = 6  # Frames that are looked at in order to place a boundary.
 class FeatureSectioner(Pretrained):
     """Groups a long video's scenes into sections by their SigLIP features. A section's best caption is its title.
 
-    Neighbours are joined while they are alike, so a video on one subject has few sections, however long it is.
+    Neighbours are joined while they are alike, so a video on one subject has three sections, however long it is.
 
     Attributes:
         min_duration: A video of fewer seconds has no sections.
-        always_from: A video of so many seconds has at least three. A shorter one has sections only if it has three
-            different subjects.
         density: A video of `n` minutes has at most ``density * sqrt(n)`` sections.
     """
 
-    min_duration: float = 120.0
-    always_from: float = 300.0
-    density: float = 4.0
+    min_duration: float = 240.0
+    density: float = 3.0
 
     def __post_init__(self) -> None:
-        require_positive(min_duration=self.min_duration, always_from=self.always_from, density=self.density)
+        require_positive(min_duration=self.min_duration, density=self.density)
         self._check = FrameCheck()
 
     def place(self, runtime: Runtime) -> None:
@@ -72,14 +69,14 @@ class FeatureSectioner(Pretrained):
         """Cut centred ``(frames, width)`` `rows`, which were seen at `times`, into runs of one subject each."""
         parts = split_into_parts(rows, max(round(self.density * math.sqrt(duration / 60)), FEWEST))
         edges = np.array([0, *(times[1:] + times[:-1]) / 2, duration])
+        shortest = max(SHORTEST * duration, 10)
         while len(parts) > 1:
             means = unit(np.stack([rows[part].mean(0) for part in parts]))
             likeness = (means[1:] * means[:-1]).sum(1)
-            is_short = np.array([edges[part.stop] - edges[part.start] < SHORTEST for part in parts])
+            is_short = np.array([edges[part.stop] - edges[part.start] < shortest for part in parts])
             with_short = is_short[1:] | is_short[:-1]
             left = int((likeness + 2 * with_short).argmax())
-            is_few = len(parts) <= FEWEST and duration >= self.always_from
-            if not with_short.any() and (likeness[left] < ALIKE or is_few):
+            if not with_short.any() and (likeness[left] < ALIKE or len(parts) <= FEWEST):
                 break
             parts[left : left + 2] = [slice(parts[left].start, parts[left + 1].stop)]
         return parts if len(parts) >= FEWEST else []

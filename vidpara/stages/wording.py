@@ -14,12 +14,16 @@ _PEOPLE = re.compile(
 _ADULT = re.compile(rf"(?:A|{SHOWS}a) (?:young )?(?P<noun>man|woman)\b(?! and )")
 _GROUP = re.compile(r"(?:a group of|two|three|four|several) (?:\w+ )?(?:people|men|women|children)\b", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"\b(?:he|his|him|she|her|they|their|them)(?:sel\w+)?\b")
+_SECOND_VERB = re.compile(r"(?:,| and) (?!standing|sitting|lying|wearing|looking)\w+ing\b")
 _POSTURE = re.compile(r"\b(?:standing|sitting|lying|stands|sits|wearing|gathered)\b")
 _FRAMING = re.compile(
     r"^(?:The (?:video|image) shows )?(?:an? (?:close-up|view|screenshot)(?: shot| view)? of )?", re.I
 )
 _TITLE_CARD = re.compile(r"""^An? (?:\w+,? ){0,4}(?:screen|background) with [\w ]*(?:text|words?)[\w ]*,? (?=["'])""")
-_CLAUSE_END = re.compile(r", (?=(?:an?|and|with|one|all|who|which|possibly|likely|\w+ing|\w+ed (?:by|with|against))\b)")
+_CLAUSE_END = re.compile(
+    r"(?<!small)(?<!large), (?=(?:an?|and|with|one|all|who|which|possibly|likely|\w+ing|\w+ed (?:by|with|against))\b)"
+)
+_CUT_LIST = re.compile(r"( with [\w ,]+), (an? \w+(?: \w+)?|\w+s)\.?$")  # Cut before its "and".
 _SHORTEST_CLAUSE = 25  # In characters. An earlier comma lies inside the subject.
 _SUBORDINATE = re.compile(r" (?:that|which|who|where|while|as) .*")
 _FINITE_VERB = re.compile(r"\b(?:is|are|sits?|stands?|lies?|rests?|hangs?|shows|displays|says|reads)\b")
@@ -51,6 +55,7 @@ def as_sentence(answer: str, finished: bool, whole: bool = False) -> str:
     """
     if not whole and (end := clause_end(answer)):
         answer, finished = answer[:end], True
+    answer = answer if whole else _CUT_LIST.sub(r"\1 and \2", answer)
     if answer.count('"') % 2:  # The token limit fell inside a title.
         answer, finished = answer + '…"', True
     text = _FRAMING.sub("", answer.strip())
@@ -94,8 +99,8 @@ def with_actor(sentence: str, description: str, noun: str | None, is_activity: b
             return "People are" + sentence.removeprefix(ANYONE)
         if (named := _ADULT.match(description)) and named["noun"] == noun:
             return f"A {noun} is" + sentence.removeprefix(ANYONE)
-    elif (named := _ADULT.match(sentence)) and noun not in (None, named["noun"]):
-        return sentence[: named.start("noun")] + "person" + sentence[named.end("noun") :]
+    elif (named := _ADULT.match(sentence)) and named["noun"] != noun:
+        return sentence[: named.start("noun")].removesuffix("young ") + "person" + sentence[named.end("noun") :]
     return sentence
 
 
@@ -111,4 +116,6 @@ def is_title(description: str) -> bool:
 
 def is_static(sentence: str) -> bool:
     """Tell whether a sentence only says what or where something is."""
+    if _SECOND_VERB.search(sentence):
+        return False
     return bool(_POSTURE.search(sentence)) or (sentence.startswith(SHOWS) and not QUOTATION.search(sentence))

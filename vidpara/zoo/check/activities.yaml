@@ -1,14 +1,10 @@
 # What people do in videos, under a phrase that is true of all in its group. Those under "other" have no such phrase.
-# After changing this list, run benchmarks/fit_check.py.
+# "nothing" lists places and things. They are never written, and keep a mere room from counting as an activity in it.
+# After changing this file, run benchmarks/fit_check.py.
 walking:
-  [walking through a doorway, walking into a room, walking down a hallway, walking up the stairs,
-   walking down the stairs, walking down a street, crossing a street, walking on a beach, hiking, walking a dog,
-   pushing a stroller, walking down a runway]
-sitting down:
-  [sitting down on a chair, sitting at a table, sitting at a desk, sitting on a sofa, sitting on a bed,
-   sitting on the floor, sitting on the stairs]
-lying down:
-  [lying on a bed, lying on a sofa, lying on the floor, sleeping]
+  [walking through a doorway, walking down a hallway, walking up the stairs, walking down the stairs,
+   walking down a street, crossing a street, walking on a beach, hiking, walking a dog, pushing a stroller,
+   walking down a runway]
 handling clothes:
   [folding clothes, hanging up clothes, holding clothes, ironing clothes, doing the laundry, washing clothes by hand,
    packing a suitcase]
@@ -16,8 +12,7 @@ getting dressed:
   [putting on a jacket, putting on a shirt, putting on shoes, tying shoelaces, tying a tie, putting on a hat]
 cleaning:
   [sweeping the floor, mopping the floor, vacuuming the floor, wiping a table, cleaning a window, cleaning a sink,
-   cleaning a toilet, washing dishes, loading a dishwasher, taking out the trash, tidying a room, washing a car,
-   polishing shoes]
+   cleaning a toilet, washing dishes, loading a dishwasher, taking out the trash, washing a car, polishing shoes]
 reading:
   [reading a book, reading a newspaper, looking at papers]
 using a computer:
@@ -112,7 +107,9 @@ playing a game:
   [playing cards, playing chess, playing a board game, playing beer pong, playing rock paper scissors,
    playing hopscotch, playing a video game, throwing darts, playing table football, playing shuffleboard]
 other:
-  [opening a door, closing a door, opening a window, looking out of a window, opening the curtains,
+  [sitting down on a chair, sitting at a table, sitting at a desk, sitting on a sofa, sitting on a bed,
+   sitting on the floor, sitting on the stairs, lying on a bed, lying on a sofa, lying on the floor, sleeping,
+   opening a door, closing a door, opening a window, looking out of a window, opening the curtains,
    turning on a light, opening a cabinet, opening a closet, opening a drawer, opening a refrigerator, opening a box,
    opening a bag, carrying a box, carrying a bag, putting something on a shelf, taking something from a shelf,
    picking something up from the floor, putting something on a table, getting out of bed, making a bed,
@@ -137,3 +134,12 @@ other:
    solving a Rubik's cube, building with blocks, swinging on a swing, going down a slide, going down a water slide,
    riding bumper cars, riding a roller coaster, hitting a piñata, flying a kite, blowing bubbles,
    building a sandcastle, building a snowman, fighting]
+nothing:
+  [a living room, a bedroom, a kitchen, a bathroom, a hallway, an office, a closet, a staircase, a garage,
+   a messy room, a dark room, a door, a person standing in a room, a person standing in a living room,
+   a person standing in a bedroom, a person standing in a kitchen, a person standing in a hallway,
+   a person standing by a door, a person standing in a street, a person standing outdoors, a group of people standing,
+   a face, a hand holding an object, a street, a road, a building, a garden, a forest, a mountain, a beach, a field,
+   the sky, a sports ground, a stage, a car, a machine, a plate of food, a dog, a cat, a bird, a horse, a wild animal,
+   a cartoon, a painting, a logo, a title card, a page of text, a presentation slide, a website, a blurry picture,
+   a person is tidying a room., a person is walking into a room.]
