@@ -1,10 +1,10 @@
-"""Measure the shipped summarizer and text-pretrained captioner, as from_pretrained loads them."""
+"""Measure the shipped summarizer, as from_pretrained loads it."""
 
 import time
 
 from common import hardware, parser, print_scores
 
-from vidpara import CaptionSummarizer, Pipeline
+from vidpara import CaptionSummarizer
 from vidpara.metrics import evaluate
 from vidpara.readers.captions import read_entries, read_references
 
@@ -31,13 +31,6 @@ def main() -> None:
     truth = read_references([data / "youcook2/yc2_val_anet_format_para.json"])
     scored = evaluate(mart, truth, only_predicted=True, metrics=["bleu4", "cider", "rep4"])
     print_scores({"MART's YouCookII captions": scored}, ["bleu4", "rep4"])
-
-    memory = Pipeline.from_pretrained("memory-activitynet-text")
-    texts = {path.stem: memory(path).text for path in sorted((data / "videos/charades").glob("*.mp4"))}
-    references = read_references([data / "videos/charades_references.json"])
-    print_scores({"memory-activitynet-text": evaluate(texts, references)})
-    for path in sorted((data / "videos/other").glob("*.mp4")):
-        print(f"{path.stem}: {memory(path)}")
 
 
 if __name__ == "__main__":

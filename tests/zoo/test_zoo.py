@@ -43,8 +43,9 @@ def test_every_entry_has_a_full_card(name, run):
     assert all(f"| {row} |" in card for row in ["Training data", "Terms", "Input", "Scores", "Limits", "Rebuild"])
 
 
-def test_the_text_only_model_reranks_once_it_is_adapted_to_videos(toy):
-    model = MemoryParagraphCaptioner.from_pretrained("memory-activitynet-text")
+@pytest.mark.parametrize("name", ["memory-activitynet-text", "memory-msrvtt"])
+def test_a_memory_captioner_reranks_once_it_is_adapted(name, toy):
+    model = MemoryParagraphCaptioner.from_pretrained(name)
     assert (model.search().beams, model.search().rerank) == (4, 0)
     with pytest.warns(UserWarning, match="input layer starts afresh"):
         model.adapt(world.data(toy))

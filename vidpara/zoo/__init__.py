@@ -9,7 +9,7 @@ DEFAULTS = {
     "Pipeline": "vpcsum-zeroshot",
     "CaptionSummarizer": "summarizer-activitynet",
     "ParagraphWriter": "writer-youcook2",
-    "MemoryParagraphCaptioner": "memory-activitynet-text",
+    "MemoryParagraphCaptioner": "memory-msrvtt",
 }
 TRANSCRIPT_SUMMARIZER = "summarizer-transcripts"  # The default for speech and prose.
 DEFAULT_EXTRACTOR = "google/siglip-base-patch16-224"

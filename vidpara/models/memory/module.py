@@ -109,7 +109,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         frozen: Names of parts that do not train, such as ``"encoder"``.
         rerank: Above 0, draw this many samples and keep the one with the highest predicted CIDEr, in place of
             beam search. The reranker that predicts it is fitted to the training videos, and is saved with
-            the model. It holds none of their text.
+            the model. It holds none of their text. The zoo's models use their `beams` until `adapt` fits one.
         average_weights: Validate and save an exponential moving average of the weights.
         likelihood_weight: The weight of the word loss during ``"reinforce"``. At 0 the loss is Eq. 23 alone.
         count_unseen_ngrams: Whether k of Eq. 24 also counts the n-grams that never occur in training.
@@ -314,8 +314,9 @@ class MemoryParagraphCaptioner(CaptioningModule):
     def search(self, **options: Any) -> Search:
         """Combine the `options` of `generate` with the model's own settings, and return the resulting `Search`."""
         given = {name: value for name, value in options.items() if value is not None}
-        if not (given.keys() & {"beams", "temperature", "rerank"} or self.hparams.text_only):
-            given["rerank"] = self.hparams.rerank  # A text-only model has no reranker until it is adapted.
+        awaits_reranker = not self.reranker.fitted and (self.hparams.text_only or self.hparams.beams > 1)
+        if not (given.keys() & {"beams", "temperature", "rerank"} or awaits_reranker):
+            given["rerank"] = self.hparams.rerank
         if given.get("rerank"):
             given.setdefault("beams", 1)
         return super().search(**options | given)
