@@ -317,6 +317,12 @@ def test_answers_to_other_questions_never_become_descriptions(layout, tmp_path):
         references(lines(("cat", "Describe it.", "It naps."), *described))
 
 
+@pytest.mark.parametrize("header", ["question,text", "Prompt,Caption", "instruction,sentence"])
+def test_a_table_with_questions_is_instruction_data(header, tmp_path):
+    (path := tmp_path / "a.csv").write_text(f"video,{header}\nboat,How many men?,One.\nboat,Describe it.,He rows.\n")
+    assert follow(references, path, "different questions about one video") == {"boat": ["He rows."]}
+
+
 def test_a_path_reaches_into_a_record():
     steps = [{"idx": "1", "content": "A boat lies still."}, {"idx": "-1", "content": ROWS}]
     record = {"video_id": "boat", "timestamp": ["00:00:00.000", "00:00:08.000"], "captions": steps}

@@ -61,6 +61,28 @@ def test_several_people_may_speak_under_one_time():
     assert said == [("Ann", "Are you ready?", 0), ("Bo", "Yes.", 0), ("Ann", "Good.", 300)]
 
 
+@pytest.mark.parametrize("opening", ["", "Weekly sync\nAttendees\nAnn, Bo\nTranscript\n00:00:00\n\n"])
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "Meeting ended after 00:04:10 👋\n\nThis editable transcript was computer generated and might contain errors.",
+        "Transcription ended after 00:04:10",
+        "Ann Lee stopped transcription",
+    ],
+)
+def test_what_a_meeting_tool_adds_was_not_said(opening, notice):
+    entry = parse_plain_text(f"{opening}Ann: It ended after noon.\nBo: Yes.\nAnn: Good.\n{notice}\n", "a")
+    said = [(c.speaker, c.text) for c in entry.as_sentences()]
+    assert said == [("Ann", "It ended after noon."), ("Bo", "Yes."), ("Ann", "Good.")]
+
+
+@pytest.mark.parametrize("mark", ["{}. ", "{}) ", "- ", "• "])
+def test_the_marks_of_a_list_are_no_part_of_its_captions(mark):
+    lines = ["2 men walk in", "3 dogs follow them", "they sit down"]
+    entry = parse_plain_text("\n".join(mark.format(n) + line for n, line in enumerate(lines, 1)), "a")
+    assert (entry.spoken, entry.captions) == (False, list(map(Caption, lines)))
+
+
 def test_markdown_is_prose():
     entry = parse_plain_text("# Oiling\n\nSand the board. Wipe the\ndust off.\n\n- Oil it.\n- Let it dry.", "a")
     expected = ["Oiling", "Sand the board.", "Wipe the dust off.", "Oil it.", "Let it dry."]
@@ -89,6 +111,9 @@ def test_vidparas_own_text_keeps_its_speech_apart_and_loses_its_titles():
         ("a.mp4 One.\nb.mov Two.", "begin with ids"),
         ("-Ab3_5_9 a dog runs\n-Ab3_5_9 a dog is running", "begin with ids"),
         ("QxabCdEfghi a dog runs\nZkLmNoPqrst a cat naps", "begin with ids"),
+        ("1 a dog runs\n1 a dog is running\n2 a cat naps", "begin with ids"),
+        ("v1 a dog runs\nv2 a cat naps", "begin with ids"),
+        ("9: a dog runs\n17: a cat naps", "begin with ids"),
         ("dog,a dog runs\ncat,a cat naps", "begin with ids"),
         ("dog: It runs. [Speech: Sit.]\ncat: It naps.", "begin with ids"),
         ("AO8RW 0.0 6.9##one.\nAO8RW 7.0 9.0##two.", "hold times"),

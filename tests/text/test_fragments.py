@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vidpara import Caption
-from vidpara.text.fragments import join_fragments, split_prose
+from vidpara import Caption, VidparaError
+from vidpara.text.fragments import as_sentences, join_fragments, split_prose
 from vidpara.text.tokens import words
 
 
@@ -86,3 +88,10 @@ def test_prose_breaks_at_headings_and_list_items_and_not_at_wrapped_lines():
 
 def test_prose_without_punctuation_is_cut_into_even_pieces():
     assert [len(words(caption.text)) for caption in split_prose("and so on " * 17)] == [17, 17, 17]
+
+
+@pytest.mark.parametrize("name", ["talk.srt", "my talks/Team meeting.vtt", Path("notes.txt")])
+def test_a_files_name_is_not_taken_for_its_text(name):
+    with pytest.raises(VidparaError, match="a file's name, not a text"):
+        as_sentences(name)
+    assert len(as_sentences(f"We met on Monday. The minutes are in {name}")) == 2

@@ -19,9 +19,10 @@ FIELDS = {  # Each field's usual names. Where a record has several of them, the 
     "annotator": "annotator annotator_id annotator_name worker worker_id rater rater_id coder labeler labeller "
     "user user_id username author",
     "speaker": "speaker speaker_name",
+    "prompt": "question prompt instruction",
     "score": "proposal_score",
     **{field: field for field in ("duration", "video_duration", "heard")},
-    **dict.fromkeys(("prompt", "confidence", "text_score", "visual_score", "index"), ""),
+    **dict.fromkeys(("confidence", "text_score", "visual_score", "index"), ""),
 }
 TIME_FIELDS = ("start", "end", "span", "duration", "video_duration")
 SCORE_FIELDS = ("score", "text_score", "visual_score", "confidence", "index")

@@ -55,12 +55,14 @@ def to_entries(
     if not named and not columns.layout.marks and {"start", "text"} <= set(map(plain_name, records[0].cells)):
         columns.layout = Layout(spoken=True)  # As Whisper and its kin write tables.
     videos = named or [stem] * len(records)
-    flat = _answers(_without_blanks(flat, records, name, columns.layout), videos, name, columns)
+    flat = _without_blanks(flat, records, name, columns.layout)
+    if asks := "prompt" in columns.chosen or any("prompt" in caption.values for caption in flat):
+        flat = _answers(flat, videos, name, columns)
     is_untimed = flat and not any("start" in caption.values for caption in flat)
     if is_untimed and (times := _likely_times([caption.source for caption in flat], columns)):
         warn(f"{name}: it is read without times. Add {advice(**times)} if {_listed(times.values())} hold them.")
     clock = _Clock(flat, name, columns, bool(named))
-    is_whole = not columns.layout.sparse and "prompt" not in columns.chosen  # Then a video may have no captions.
+    is_whole = not (columns.layout.sparse or asks)  # Then a video may have no captions.
     by_video: dict[str, list[FlatRecord]] = {video: [] for video in videos if is_whole}
     for caption in flat:
         by_video.setdefault(videos[caption.row], []).append(caption)
@@ -200,7 +202,7 @@ def _without_blanks(
 
 def _answers(flat: list[FlatRecord], videos: Sequence[str], name: str, columns: Columns) -> list[FlatRecord]:
     """Keep the answers to the chosen question of instruction data. The answer to "How many?" is no description."""
-    if "prompt" not in columns.chosen or (chosen := columns.given.get("question")) == "any" or not flat:
+    if (chosen := columns.given.get("question")) == "any" or not flat:
         return flat
     prompts = (prompt if isinstance(prompt := caption.values.get("prompt"), str) else "" for caption in flat)
     questions = [" ".join(re.sub(r"<(video|image)>", " ", prompt).split()) for prompt in prompts]

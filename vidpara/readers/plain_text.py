@@ -9,7 +9,7 @@ from vidpara.errors import DataError
 from vidpara.readers.entries import SPEECH_RUN, VideoCaptions, split_speech, with_ends
 from vidpara.readers.times import seconds
 from vidpara.records import CLOSERS, FULL_STOPS, Caption
-from vidpara.text.fragments import NAME, UNPUNCTUATED_WORDS, name_speakers, paragraphs_of
+from vidpara.text.fragments import LIST_MARK, NAME, UNPUNCTUATED_WORDS, name_speakers, paragraphs_of
 from vidpara.text.tokens import split_sentences, words
 
 _TIME = r"[\[(]?(?P<time>\d+:\d\d(?::\d\d)?(?:[.,]\d+)?)[\])]?"
@@ -18,7 +18,9 @@ _TURN = regex.compile(  # "Ann  0:07", "Ann (00:07):", "0:07" or "0:07 Ann" alon
     rf"|(?:(?P<name>{NAME})\s+{_TIME}|{_TIME}[\s-]+(?P<name>{NAME})):\s*(?P<said>.*)"
     rf"|{_TIME}\s+(?P<name>Speaker \d+)"
 )
-_FOOTER = regex.compile(r"(?i)transcribed (by|with) \S+")
+_NOTICE = regex.compile(  # The lines that Otter, Meet and Teams add to a transcript.
+    rf"(?i:transcribed (by|with) \S+)|\w+ ended after \d+:\d\d.*|This editable transcript .*|{NAME} st\w+ transcription"
+)
 _SECTION_TITLE = regex.compile(r"## \d+(:\d\d){1,2}( |$)")  # As vidpara writes above each part of a long video.
 _MARKUP = regex.compile(r"(?i)<\?xml|<!doctype|<(\w+)[\s>](?s:.*)</\1>\s*\Z|\{\\rtf|%PDF")
 _NOT_PROSE = {  # A file is refused if at least half of its lines match one of these.
@@ -27,15 +29,17 @@ _NOT_PROSE = {  # A file is refused if at least half of its lines match one of t
         "Convert it to SRT, or to a table with the header video,start,end,text"
     ),
     r"[^\t]*\S\t+\S|[\w.#/-]+[,;|]\p{Latin}|\p{Ll}[\w-]*: "  # A separator, or a word that only an id would be.
-    r"|(?=\S*([\d_]|\p{Ll}\p{Lu}\w*\p{Lu})|\S+\.(?i:mov|avi|mkv|webm))(?!\d+([.)]|[a-z]{1,4})\s)[\w.#/-]{4,}[,;:| ]": (
+    r"|(?=\S*([\d_]|\p{Ll}\p{Lu}\w*\p{Lu})|\S+\.(?i:mov|avi|mkv|webm))(?!\d+([.)]|[a-z]{1,4})\s)[\w.#/-]+[,;:| ]": (
         "its lines begin with ids, as the rows of a table do, and there is no header. "
-        "Put a tab after each id, and add the first line video<tab>sentence"
+        "Put a tab after each id, and add the first line video<tab>sentence. "
+        "If they are one video's sentences, begin each line with '- '"
     ),
 }
 
 
 def parse_plain_text(text: str, where: str) -> VideoCaptions:
     """Read a text that is in no stricter format. Refuse one that is really markup, or a table with no header."""
+    text = "\n".join(line for line in text.split("\n") if not _NOTICE.fullmatch(line.strip()))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if _MARKUP.match(text.lstrip()):
         raise DataError(f"{where}: it is XML, HTML, RTF or PDF, not plain text. Save it as plain text, CSV or SRT.")
@@ -49,6 +53,8 @@ def parse_plain_text(text: str, where: str) -> VideoCaptions:
     if SPEECH_RUN.search(text) or any(map(_SECTION_TITLE.match, lines)):
         runs = [run for line in lines if not _SECTION_TITLE.match(line) for run in split_speech(Caption(line))]
         return VideoCaptions([replace(run, text=one) for run in runs for one in split_sentences(run.text)], True)
+    if all(map(LIST_MARK.match, lines)):
+        lines = [paragraph.text for paragraph in paragraphs]
     if is_dialogue or _is_prose(lines):
         return VideoCaptions(paragraphs, sentences=True, spoken=True)
     return VideoCaptions([Caption(line) for line in lines], sentences=True)
@@ -57,10 +63,10 @@ def parse_plain_text(text: str, where: str) -> VideoCaptions:
 def _timed_turns(lines: list[str], where: str) -> list[Caption]:
     """Read what Otter, Teams, Rev and YouTube's transcript panel give. A title above the first turn is no speech."""
     headers = {number: found for number, line in enumerate(lines) if (found := _TURN.fullmatch(line))}
-    if not headers or min(headers) > (10 if len(headers) > 1 else 0):
+    if not headers or min(headers) > (10 if len(headers) > 1 or "00:00:00" in lines else 0):
         return []
     turns = []
-    for first, following in pairwise([*headers, len(lines) - bool(_FOOTER.fullmatch(lines[-1]))]):
+    for first, following in pairwise([*headers, len(lines)]):
         said = "\n".join([headers[first]["said"] or "", *lines[first + 1 : following]]).strip()
         turns.append(Caption(said, start=seconds(headers[first]["time"], where), speaker=headers[first]["name"]))
     turns = with_ends([turn for turn in turns if turn.text])

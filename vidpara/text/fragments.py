@@ -8,6 +8,7 @@ from functools import cache
 from heapq import merge
 from itertools import pairwise
 from numbers import Real
+from pathlib import PurePath
 from typing import Any
 
 import regex
@@ -39,7 +40,8 @@ _SOUND = regex.compile(
     r"|^\s*(?:\([^()]*\)|（[^（）]*）|\*[^*]*\*)[\s.]*$"
 )
 _NEW_SPEAKER = regex.compile(rf"(?:^|\s)>>+|^\s*[-–—](?=\s|\p{{L}})|(?<=[{FULL_STOPS}])\s+[-–—]\s")
-_LIST_MARK = regex.compile(r"(?:[-*•]|#+|\d{1,2}[.)])\s+")
+LIST_MARK = regex.compile(r"(?:[-*•]|#+|\d{1,2}[.)])\s+")
+_FILE_NAME = regex.compile(r"(?i)(?:\S+ ){0,4}\S+\.(?:txt|md|srt|vtt|sbv|ass|ssa|json|jsonl|csv|tsv|mp4)")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}ー。！？，、"
 _WORD = regex.compile(rf"(?:[{_UNSPACED}]{{1,2}}\p{{M}}*|[^\s{_UNSPACED}]+)\s*")
 _CAPITALIZED = regex.compile(r"(?!I\b)\p{Lu}\p{Ll}*\b")
@@ -64,6 +66,8 @@ def as_sentences(document: Document) -> list[Caption]:
     (transformers), is regrouped as whole sentences. A list is converted by `as_captions`, and so is left as it is.
     """
     match document:
+        case str() | PurePath() if _FILE_NAME.fullmatch(str(document)):
+            raise DataError(f"{document}: a file's name, not a text. Give the text, or run: vidpara summarize FILE")
         case str():
             return _within_limit(split_prose(document))
         case {"segments": segments} | {"chunks": segments}:
@@ -120,7 +124,7 @@ def paragraphs_of(text: str) -> list[Caption]:
     width = max((len(line.text) for line in lines), default=0)
     paragraphs: list[Caption] = []
     for above, line in pairwise([Caption(""), *lines]):
-        mark = _LIST_MARK.match(line.text)
+        mark = LIST_MARK.match(line.text)
         # A line was wrapped only if the next word might not have fitted on it. Otherwise it is a heading, or the last.
         wrapped = line.text[:1].islower() or len(above.text) + len(line.text.partition(" ")[0]) > 0.7 * width
         if line.text and above.text and wrapped and not (mark or line.speaker):
