@@ -250,6 +250,12 @@ def test_a_model_learns_what_only_the_second_stream_shows(toy):
         assert model.generate(video).text == example.events[0].text
 
 
+def test_a_video_that_one_stream_lacks_is_missing():
+    rows, rgb = [{"video": name, "text": "One."} for name in "ab"], {"a": column(1, 2), "b": column(3, 4)}
+    with pytest.raises(VidparaError, match=r"1 of 2 videos are missing \(b\)\. "):
+        VideoTextDataModule(rows, val=0, features=[rgb, {"a": column(5, 6)}], step=1).examples("train")
+
+
 def test_a_recipe_lists_streams(toy, run, tmp_path):
     streams = {"train": str(toy / "train.csv"), "features": [str(toy / "features")] * 2, "step": 1}
     recipe = {

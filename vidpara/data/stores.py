@@ -198,9 +198,14 @@ class StreamStore(FeatureStore):
     """Several stores, such as appearance and motion, whose features `join_streams` joins for each video."""
 
     def __init__(self, streams: Sequence[FeatureStore]) -> None:
-        super().__init__(" + ".join(str(stream.location) for stream in streams), dict.fromkeys(streams[0].names, ()))
+        super().__init__(" + ".join(str(stream.location) for stream in streams), {})
         self._streams = streams
         self._keys: dict[str, list[str]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """The first stream's keys that the others have too."""
+        return [name for name in self._streams[0].names if self.key(name)]
 
     def key(self, video_id: str) -> str | None:
         """Return the first stream's name for a video, or None if any stream lacks it."""
