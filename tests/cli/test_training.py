@@ -137,6 +137,17 @@ def test_a_test_json_that_no_run_wrote_is_kept(text, tiny, run, tmp_path):
     assert "test.json: not a run's predictions" in err
 
 
+def test_predictions_that_were_edited_are_kept(tiny, run, tmp_path):
+    assert run("fit", *tiny, "--trainer.max_epochs=1")[0] == run("predict", *tiny)[0] == 0
+    document = json.loads((path := tmp_path / "run/predict.json").read_text())
+    for unedited in (submission(document["results"]), document):  # As 0.2.0 wrote it, and only laid out anew.
+        path.write_text(json.dumps(unedited))
+        assert run("predict", *tiny)[0] == 0
+    document["results"]["test0"] = [{"sentence": "I corrected this."}]
+    path.write_text(json.dumps(document))
+    assert (run("predict", *tiny)[0], json.loads(path.read_text())) == (1, document)
+
+
 def test_a_pipeline_that_no_run_saved_is_kept(toy, run, tmp_path):
     model = FirstAction.for_data(world.data(toy))
     Pipeline(describer=model).save_pretrained(tmp_path / "pipeline")

@@ -13,7 +13,6 @@ from vidpara.cli.recipes import (
     RowRun,
     add_model_arguments,
     add_table_arguments,
-    check_predictions_path,
     is_table,
     merged,
     parse_runs,
@@ -22,6 +21,7 @@ from vidpara.cli.recipes import (
 )
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import SettingError, StorageError, reason
+from vidpara.export.results import check_predictions_path
 from vidpara.models import VidparaModule
 from vidpara.pipeline import Pipeline
 from vidpara.pipeline.fitting import score_pipeline

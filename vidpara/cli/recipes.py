@@ -1,9 +1,8 @@
 """Recipes: reading them, running one for each of its rows and seeds, and tabulating the scores."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -15,8 +14,7 @@ from tabulate import tabulate
 
 from vidpara import zoo
 from vidpara.cli import report
-from vidpara.errors import SettingError, StorageError, VidparaError, reason, require_choice
-from vidpara.export.results import submission
+from vidpara.errors import SettingError, VidparaError, reason, require_choice
 from vidpara.metrics.evaluation import LABELS
 from vidpara.runtime import is_main_process
 from vidpara.storage.text_files import read_text
@@ -168,18 +166,6 @@ def run_table(runs: Sequence[RowRun], execute: Callable[[RowRun], Scores]) -> st
         cells = [[cell.replace("|", r"\|") for cell in line] for line in cells]
     alignment = ["left"] + ["right"] * (len(cells[0]) - 1)
     return tabulate(cells, "firstrow", _FORMATS[style], colalign=alignment, disable_numparse=True)
-
-
-def check_predictions_path(path: Path) -> None:
-    """Refuse to write a run's predictions over any file but an earlier run's predictions."""
-    for file in filter(Path.exists, [path, path.with_stem(f"{path.stem}_youtube_ids")]):
-        with suppress(OSError, ValueError, TypeError):
-            document = json.loads(file.read_bytes())
-            if document | {"results": {}} == submission({}):  # What ``vidpara caption`` writes has more keys.
-                continue
-        raise StorageError(
-            f"{file}: not a run's predictions, which would replace it. Move it, or choose another --output."
-        )
 
 
 # Reading.

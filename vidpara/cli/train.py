@@ -19,7 +19,6 @@ from vidpara.cli.recipes import (
     RowRun,
     add_model_arguments,
     add_table_arguments,
-    check_predictions_path,
     is_table,
     parse_runs,
     parsing,
@@ -27,7 +26,7 @@ from vidpara.cli.recipes import (
 )
 from vidpara.data import ParagraphDataModule
 from vidpara.errors import ModelError, SettingError, warn
-from vidpara.export.results import write_submission
+from vidpara.export.results import check_predictions_path, write_submission
 from vidpara.models import VidparaModule
 from vidpara.models.run_folder import RunFolder, supervising, trainer_settings
 from vidpara.paths import check_not_input

@@ -7,15 +7,17 @@ read back. Each of its `TABLES` is keyed by video id. One video's values from al
 import json
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from vidpara.errors import DataError
+from vidpara.errors import DataError, StorageError
 from vidpara.paths import PathLike
 from vidpara.records import Caption, Paragraph, Section, Segment
 from vidpara.storage.atomic import write_json
+from vidpara.storage.caching import digest
 from vidpara.text.ids import youtube_id
 
 TABLES = ("results", "sections", "durations", "speech", "candidates")
@@ -47,12 +49,26 @@ def write_submission(path: PathLike, results: dict[str, list[Any]]) -> list[Path
     path = Path(path)
     proposals = [entry for found in results.values() for entry in found if _is_proposal(entry)]
     completed = {video: list(map(_for_both_evaluators, found)) for video, found in results.items()}
-    write_json(path, submission(completed))
+    write_json(path, _sealed(completed))
     bare = {youtube_id(video): found for video, found in results.items()}
     if not proposals or bare.keys() == results.keys():
         return [path]
-    write_json(second := path.with_stem(f"{path.stem}_youtube_ids"), submission(bare))
-    return [path, second]
+    write_json(_second_file(path), _sealed(bare))
+    return [path, _second_file(path)]
+
+
+def check_predictions_path(path: Path) -> None:
+    """Refuse to write a run's predictions over any file but an earlier run's predictions, as they were written."""
+    for file in filter(Path.exists, [path, _second_file(path)]):
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            document = json.loads(file.read_bytes())
+            # Up to 0.2.0 they had no digest. What ``vidpara caption`` writes has more keys.
+            if document in (_sealed(document["results"]), submission(document["results"])):
+                continue
+        raise StorageError(
+            f"{file}: not a run's predictions as it wrote them, and these would replace it. "
+            "Move it, or choose another --output."
+        )
 
 
 def entries(items: Iterable[Any], scores: bool = False) -> list[Any]:
@@ -112,6 +128,17 @@ def split_results(document: Any) -> dict[str, Result] | None:
     if not all(isinstance(table, dict) for table in tables.values()):
         return None
     return {video: {name: t[video] for name, t in tables.items() if video in t} for video in tables["results"]}
+
+
+def _sealed(results: dict[str, Any]) -> dict[str, Any]:
+    """Return the `submission` with a digest of its results, which shows whether someone edited them later."""
+    document = submission(results)
+    document["external_data"]["digest"] = digest(json.dumps(results))
+    return document
+
+
+def _second_file(path: Path) -> Path:
+    return path.with_stem(f"{path.stem}_youtube_ids")
 
 
 def _bare_entry(item: Any, scores: bool) -> Any:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from vidpara.data import Example, ParagraphDataModule
 from vidpara.errors import DataError, require_choice
-from vidpara.export.results import entries, submission
+from vidpara.export.results import entries, submission, write_submission
 from vidpara.metrics import evaluate
 from vidpara.models import VidparaModule
 from vidpara.models.results import paragraph_scores
@@ -246,7 +246,7 @@ def score_pipeline(pipeline: "Pipeline", data: ParagraphDataModule, split: str, 
     if not is_main_process():
         return {}
     pairs = list(zip(examples, outputs, strict=True))
-    write_json(predictions, submission({example.id: output for example, output in pairs}))
+    write_submission(predictions, {example.id: output for example, output in pairs})
     results = {example.id: {"output": output, "references": example.references} for example, output in pairs}
     return paragraph_scores(results, final=split == "test")
 
