@@ -15,6 +15,7 @@ from tests.toys.modules import MEMORY, FirstAction
 from vidpara import Pipeline, VidparaError, zoo
 from vidpara.data import ParagraphDataModule
 from vidpara.export.results import submission
+from vidpara.models import search
 
 QUIET = {name: value for name, value in world.QUIET.items() if name != "enable_checkpointing"}
 
@@ -135,6 +136,17 @@ def test_a_test_json_that_no_run_wrote_is_kept(text, tiny, run, tmp_path):
     code, _, err = run("test", *tiny)
     assert (code, (tmp_path / "run/test.json").read_text()) == (1, text)
     assert "test.json: not a run's predictions" in err
+
+
+def test_a_trained_model_decodes_as_the_command_says(recipe, run, tmp_path, monkeypatch):
+    assert run("fit", *recipe, "--trainer.max_epochs=1")[0] == 0
+    assert run("predict", *recipe, "--model.init_args.max_generated=1")[0] == 0
+    results = json.loads((tmp_path / "run/predict.json").read_text())["results"].values()
+    assert max(sum(len(entry["sentence"].split()) for entry in entries) for entries in results) == 1
+    assert "beams cannot be -3" in run("predict", *recipe, "--model.init_args.beams=-3")[2]
+    widths, real = set(), search.beam_search
+    monkeypatch.setattr(search, "beam_search", lambda *given: widths.add(given[2]) or real(*given))
+    assert (run("predict", *recipe, "--model.init_args.beams=2")[0], widths) == (0, {2})
 
 
 def test_predictions_that_were_edited_are_kept(tiny, run, tmp_path):

@@ -25,7 +25,7 @@ from vidpara.cli.recipes import (
     run_table,
 )
 from vidpara.data import ParagraphDataModule
-from vidpara.errors import ModelError, SettingError, warn
+from vidpara.errors import ModelError, SettingError, require_positive, warn
 from vidpara.export.results import check_predictions_path, write_submission
 from vidpara.models import VidparaModule
 from vidpara.models.run_folder import RunFolder, supervising, trainer_settings
@@ -36,6 +36,7 @@ from vidpara.storage.atomic import write_text
 from vidpara.storage.text_files import read_text
 
 RECIPE = "recipe.yaml"
+_DECODING = ("beams", "block_ngrams", "rerank", "max_generated")
 _HEADER = "# lightning.pytorch=="  # Starts a recipe that fit wrote, as it does those that LightningCLI writes.
 
 
@@ -152,6 +153,7 @@ class _Job:
     def _score(self, command: str, load: Callable[[], VidparaModule]) -> dict[str, float]:
         path, model, predicts = self._predictions_path(command), load(), command == "predict"
         model.protocol = self.config.protocol or model.protocol
+        _decode_as_asked(model, self.recipe.init_args)
         with supervising(self.trainer):
             scores = getattr(self.trainer, command)(model, self.data, **{} if predicts else {"verbose": False})
         if self.trainer.is_global_zero:
@@ -180,6 +182,16 @@ class _Job:
         check_not_input(path, [given for given in inputs if given.resolve() not in path.parent.resolve().parents])
         check_predictions_path(path)
         return path
+
+
+def _decode_as_asked(model: VidparaModule, asked: dict[str, Any]) -> None:
+    """Give a trained model those of a recipe's settings that need no new training."""
+    changed = {name: asked[name] for name in _DECODING if name in asked and asked[name] != model.hparams.get(name)}
+    model.check_hparams(changed)
+    require_positive(**{name: value or None for name, value in changed.items()})
+    if "beams" in changed and "rerank" in model.hparams:  # A saved reranker would take the place of the beams.
+        changed.setdefault("rerank", 0)
+    model.hparams.update(changed)
 
 
 def _without_split(scores: dict[str, float]) -> dict[str, float]:
