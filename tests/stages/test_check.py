@@ -98,6 +98,8 @@ def test_a_long_video_of_one_subject_has_three_sections():
         ('A slide titled "Cats vs. Dogs" in large letters', False, 'The video shows a slide titled "Cats vs. Dogs".'),
         ('A black screen with the words "One, two', False, 'The video shows the words "One, two…"'),
         ("A room with a double bed, a chair, and a", False, "The video shows a room with a double bed and a chair."),
+        ("A man holds a cup.", True, "A man holds a cup."),
+        ("NASA logo on a wall", True, "The video shows NASA logo on a wall."),
         ("", True, ""),
     ],
 )

@@ -16,6 +16,7 @@ from vidpara.stages.check import Look, knowledge, likely_activities, mean_rows, 
 from vidpara.stages.frame_captioner import VLMCaptioner
 from vidpara.stages.wording import ANYONE
 from vidpara.text.content import content_stems
+from vidpara.text.tokens import QUOTATION
 from vidpara.video.source import Video
 
 GUESSES = 2  # Answers about the action, each with another verb.
@@ -24,7 +25,8 @@ ENOUGH_WORDS, BREVITY = 5, 0.25  # With fewer content words, a sentence is worth
 SAME_PLACE = 0.9  # The cosine from which two scenes look alike.
 FURTHER = 0.55  # The confidence that a second choice needs, and a further sentence about the same place.
 REPEAT = 0.6  # The share of its content words that makes a candidate a repeat.
-READING_PROMPT, READING_TOKENS = "Transcribe all the text in the image, line by line.", 160
+READING_PROMPTS = ("What is written in the image? Copy it exactly.", "OCR the image.")
+READING_TOKENS = 160
 
 
 class Answers(NamedTuple):
@@ -109,11 +111,15 @@ class ActionCaptioner(VLMCaptioner):
             activities = likely_activities([scene.look for scene in scenes]) if self.check else [[]] * len(scenes)
             peopled = [wording.has_people(scene.answers[0].description) for scene in scenes if scene.answers]
             for scene, listed in zip(scenes, activities, strict=True):
-                scene.candidates.extend(written := scene.written)
-                # In a video about people, a close-up is of what they do. But SigLIP reads too, and would have
-                # someone do what a slide says.
-                is_close_up = written and 2 * sum(peopled) >= len(peopled) and not wording.is_title(written[0])
-                if is_close_up or any(map(wording.has_people, written)):
+                written = scene.written
+                if written and wording.is_title(
+                    written[0]
+                ):  # SigLIP reads too, and would have someone do what it says.
+                    scene.candidates.append(written[0])
+                    continue
+                scene.candidates.extend(written)
+                # In a video about people, a close-up of a thing is of what they do.
+                if written and (2 * sum(peopled) >= len(peopled) or any(map(wording.has_people, written))):
                     scene.candidates.extend(sentence for sentence in listed if sentence not in written)
         return looked
 
@@ -204,18 +210,23 @@ class ActionCaptioner(VLMCaptioner):
             ]
             guesses = decoder.ask(seen, questions, self.max_tokens, wording.clause_end)
             for question, (text, finished) in zip(questions, guesses, strict=True):
-                answers[question.frame].actions.append(wording.as_sentence(ANYONE + text, finished))
+                if content_stems(text):
+                    answers[question.frame].actions.append(wording.as_sentence(ANYONE + text, finished))
             for image, own, caption in zip(batch, answers, captions, strict=True):
                 if full and wording.is_title(own.description):
-                    yield own._replace(reading=self._read(image))
+                    yield own._replace(reading=self._read(image, own.description))
                 else:
                     yield own._replace(whole=wording.as_sentence(*caption, whole=True)) if full else own
 
-    def _read(self, image: Image) -> str:
-        """Transcribe a slide, at the model's own resolution. In a block of code it adds no remarks of its own."""
-        decoder = self._decoder(native=True)
-        question = Question(0, READING_PROMPT, " ```\n")
-        return wording.as_reading(*decoder.ask(decoder.look([image]), [question], READING_TOKENS, wording.fence_end)[0])
+    def _read(self, image: Image, description: str) -> str:
+        """Transcribe a slide twice, at the model's own resolution, and keep the lines on which both agree.
+
+        Left to itself the model lectures on the slide's subject. It does so less in a block of code, after the title.
+        """
+        decoder, title = self._decoder(native=True), QUOTATION.search(description)
+        opening = " ```\n" + (f"{title[0][1:-1]}\n" if title else "")
+        questions = [Question(0, prompt, opening) for prompt in READING_PROMPTS]
+        return wording.as_reading(*decoder.ask(decoder.look([image]), questions, READING_TOKENS, wording.fence_end))
 
     def _decoder(self, native: bool = False) -> SmolVLMDecoder:
         backend = self._load_backend()

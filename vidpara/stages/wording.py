@@ -9,12 +9,15 @@ from vidpara.text.tokens import QUOTATION, split_sentences
 ANYONE = "A person is"  # An answer about the action is begun for the model, so that a verb comes next.
 
 _PEOPLE = re.compile(
-    r"\b(?:m[ae]n|wom[ae]n|lady|boys?|girls?|child|children|baby|person|people|someone|couple|crowd|hands?|players?)\b"
+    r"\b(?:(?:wo)?m[ae]n|lad(?:y|ies)|child(?:ren)?|person|people|someone|crowd|couple(?! of)|hands?(?!-)"
+    r"|baby(?= (?:[io][ns]|\w+ing) )"
+    r"|(?:boy|girl|kid|toddler|chef|worker|athlete|dancer|singer|musician|surfer|skateboarder|(?<!record )player)s?)\b"
 )
 _ADULT = re.compile(rf"(?:A|{SHOWS}a) (?:young )?(?P<noun>man|woman)\b(?! and )")
 _GROUP = re.compile(r"(?:a group of|two|three|four|several) (?:\w+ )?(?:people|men|women|children)\b", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"\b(?:he|his|him|she|her|they|their|them)(?:sel\w+)?\b")
 _SECOND_VERB = re.compile(r"(?:,| and) (?!standing|sitting|lying|wearing|looking)\w+ing\b")
+_SLIDE = re.compile(r"\bpresentation slide\b|shows a slide\b")
 _POSTURE = re.compile(r"\b(?:standing|sitting|lying|stands|sits|wearing|gathered)\b")
 _FRAMING = re.compile(
     r"^(?:The (?:video|image) shows )?(?:an? (?:close-up|view|screenshot)(?: shot| view)? of )?", re.I
@@ -26,7 +29,10 @@ _CLAUSE_END = re.compile(
 _CUT_LIST = re.compile(r"( with [\w ,]+), (an? \w+(?: \w+)?|\w+s)\.?$")  # Cut before its "and".
 _SHORTEST_CLAUSE = 25  # In characters. An earlier comma lies inside the subject.
 _SUBORDINATE = re.compile(r" (?:that|which|who|where|while|as) .*")
-_FINITE_VERB = re.compile(r"\b(?:is|are|sits?|stands?|lies?|rests?|hangs?|shows|displays|says|reads)\b")
+_FINITE_VERB = re.compile(
+    r"\b(?:is|are|has|have|sits?|stands?|lies?|rests?|hangs?|shows|displays|says|reads|holds|walks|plays|runs|rides|wears"
+    r"|looks|talks|speaks|sings|drives|jumps|performs|poses|smiles|swims|uses|takes|makes|prepares)\b"
+)
 
 
 def sentence_end(answer: str) -> int | None:
@@ -58,11 +64,12 @@ def as_sentence(answer: str, finished: bool, whole: bool = False) -> str:
     answer = answer if whole else _CUT_LIST.sub(r"\1 and \2", answer)
     if answer.count('"') % 2:  # The token limit fell inside a title.
         answer, finished = answer + '…"', True
-    text = _FRAMING.sub("", answer.strip())
+    text = _FRAMING.sub("", answer.strip()).replace("slide from a presentation", "slide")
     sentence = first_sentences(_TITLE_CARD.sub("The words ", text[:1].upper() + text[1:]), finished, 1)
     if not sentence or _FINITE_VERB.search(_SUBORDINATE.sub("", QUOTATION.sub("", sentence))):
         return sentence
-    return SHOWS + sentence[0].lower() + sentence[1:]
+    is_name = re.match(r"(?!An? |The )(?:[A-Z]{2}|\w+ [A-Z])", sentence)
+    return SHOWS + (sentence if is_name else sentence[0].lower() + sentence[1:])
 
 
 def fence_end(answer: str) -> int | None:
@@ -70,16 +77,19 @@ def fence_end(answer: str) -> int | None:
     return answer.index("```") if "```" in answer else None
 
 
-def as_reading(transcript: str, finished: bool) -> str:
-    r"""Make a sentence of the lines that a model read off a slide.
+def as_reading(*transcripts: tuple[str, bool]) -> str:
+    r"""Make a sentence of the lines that are in all `transcripts` of a slide. Each comes with whether it is finished.
 
     Examples:
-        >>> as_reading("Results\n- Sales grew\n- Costs fell.\n- Hir", finished=False)
-        'It reads: "Results; Sales grew; Costs fell".'
+        >>> as_reading(("- Sales grew\n- Costs fell.\n- A lie\n- Hir", False), ("sales grew\ncosts fell\nHir", False))
+        'It reads: "Sales grew; Costs fell".'
     """
-    lines = transcript.replace('"', "'").splitlines()
-    whole = [line.strip().removeprefix("- ").strip(" •*.") for line in (lines if finished else lines[:-1])]
-    text = "; ".join(filter(None, dict.fromkeys(whole)))
+    first, *others = (
+        [line.strip().removeprefix("- ").strip(" •*.") for line in text.splitlines()[: None if finished else -1]]
+        for text, finished in transcripts
+    )
+    agreed = [line for line in first if line and all(line.lower() in map(str.lower, lines) for lines in others)]
+    text = "; ".join(dict.fromkeys(agreed)).replace('"', "'")
     return text and f'It reads: "{text}".'
 
 
@@ -111,11 +121,11 @@ def has_people(sentence: str) -> bool:
 
 def is_title(description: str) -> bool:
     """Tell whether a description is of text and nobody, as that of a slide or a title card is."""
-    return bool(QUOTATION.search(description)) and not has_people(description)
+    return bool(QUOTATION.search(description) or _SLIDE.search(description)) and not has_people(description)
 
 
 def is_static(sentence: str) -> bool:
     """Tell whether a sentence only says what or where something is."""
     if _SECOND_VERB.search(sentence):
         return False
-    return bool(_POSTURE.search(sentence)) or (sentence.startswith(SHOWS) and not QUOTATION.search(sentence))
+    return bool(_POSTURE.search(sentence)) or (sentence.startswith(SHOWS) and not is_title(sentence))
