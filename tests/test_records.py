@@ -12,6 +12,7 @@ from vidpara.records import FeatureSpec
         ("google/siglip", "clip#0123456789abcdef", False),
         ("old-name#0123456789abcdef", "new-name#0123456789abcdef", True),
         ("siglip#0123456789abcdef", "siglip#fedcba9876543210", False),
+        ("rgb#0123456789abcdef + flow#0000000000000000", "rgb#fedcba9876543210 + flow#0000000000000000", False),
         ("google/siglip", None, True),
     ],
 )

@@ -192,14 +192,19 @@ class FeatureSpec:
 
     def accepts(self, other: FeatureSpec) -> bool:
         """Whether the widths agree, and the extractors too where both are known."""
-        names = [name for name in (self.extractor, other.extractor) if name]
-        if all("#" in name for name in names):  # Folders count by the digests of their contents.
-            models = {name.rpartition("#")[2] for name in names}
-        elif any("#" in name for name in names):  # A folder stands in for the hub model of its name.
-            models = {re.split("[#@]", name)[0].rpartition("/")[2] for name in names}
-        else:
-            models = {name.partition("@")[0] for name in names}
-        return self.width == other.width and len(models) <= 1
+        if not (self.extractor and other.extractor):
+            return self.width == other.width
+        own, others = self.extractor.split(" + "), other.extractor.split(" + ")  # A name for each joined stream.
+        return self.width == other.width and len(own) == len(others) and all(map(_same_model, own, others))
+
+
+def _same_model(*names: str) -> bool:
+    """Compare folders by their digests, and hub models without their revisions. A download stands in by its name."""
+    if all("#" in name for name in names):
+        return len({name.rpartition("#")[2] for name in names}) == 1
+    if any("#" in name for name in names):
+        return len({re.split("[#@]", name)[0].rpartition("/")[2] for name in names}) == 1
+    return len({name.partition("@")[0] for name in names}) == 1
 
 
 class Features(NamedTuple):
