@@ -115,6 +115,7 @@ def test_the_captioning_notebook_describes_the_sample(here):
     assert paragraph.captions[-1].end == paragraph.duration == pytest.approx(15, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_multi_gpu_script_runs_under_torchrun(toy, tmp_path):
     flags = "--devices", 2, "--epochs", 1, "--output", tmp_path
     launch.torchrun(ROOT / "examples/multi_gpu.py", toy / "train.csv", toy / "features", *flags)

@@ -14,6 +14,7 @@ LARGE_BACKBONE = {"summarizer-multilingual"}  # These are loaded and saved, but 
 SETTINGS_FOR_A_GPU = {"vlm-describer"}  # Its own tests run it with a mock server and a tiny model.
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 @pytest.mark.parametrize("name", [name for name in list_pretrained() if name not in SETTINGS_FOR_A_GPU])
 def test_every_entry_runs_saves_and_reloads(name, tmp_path):
