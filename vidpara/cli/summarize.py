@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 from vidpara import zoo
 from vidpara.cli import flags
@@ -40,7 +41,7 @@ def run(options: Namespace) -> int:
     source = Path(options.captions)
     entries = read_entries(source, options.columns, encoding=options.encoding)
     output = Output(options, [source], entries)
-    load = cache(lambda model: _load_model(model, options))
+    load = cache(lambda model: _load_model(options, *model))
 
     def results(videos: Sequence[str], summarize: Summarize) -> Iterator[Paragraph | DataError]:
         try:
@@ -55,19 +56,25 @@ def run(options: Namespace) -> int:
                 yield replace(paragraph, video_id=video, duration=entries[video].duration)
 
     def all_results() -> Iterator[Paragraph | DataError]:
-        for model, videos in groupby(entries, lambda video: options.model or _default_model(entries[video])):
+        for model, videos in groupby(entries, lambda video: _model_for(entries[video], options.model)):
             while batch := list(islice(videos, VIDEOS_AT_ONCE)):
                 yield from results(batch, load(model))
 
     return output.write_all(all_results())
 
 
-def _default_model(entry: VideoCaptions) -> str:
+def _model_for(entry: VideoCaptions, given: str | None) -> tuple[str, str | None]:
+    """Name the model that suits a text, unless one is `given`, and any encoder that should replace its own."""
+    from vidpara.models.vpcsum.summarizer.module import MULTILINGUAL_ENCODER, needs_multilingual
+
+    multilingual = needs_multilingual(entry.captions)
     is_transcript = entry.spoken or all(caption.heard or caption.speaker for caption in entry.captions)
-    return zoo.TRANSCRIPT_SUMMARIZER if is_transcript else zoo.DEFAULTS["CaptionSummarizer"]
+    for_captions = "summarizer-multilingual" if multilingual else zoo.DEFAULTS["CaptionSummarizer"]
+    name = given or (zoo.TRANSCRIPT_SUMMARIZER if is_transcript else for_captions)
+    return name, MULTILINGUAL_ENCODER if multilingual and name == zoo.TRANSCRIPT_SUMMARIZER else None
 
 
-def _load_model(name: str, options: Namespace) -> Summarize:
+def _load_model(options: Namespace, name: str, encoder: str | None) -> Summarize:
     """Load a summarizer or a writer, and return the function that makes a batch of paragraphs with it."""
     from vidpara.models import CaptionSummarizer, ParagraphWriter
     from vidpara.runtime import Runtime
@@ -77,8 +84,9 @@ def _load_model(name: str, options: Namespace) -> Summarize:
     runtime = Runtime.choose(options.device)
     given = {key: getattr(options, key) for key in ("max_sentences", "max_words", "blocking", "query")}
     selection = {key: value for key, value in given.items() if value is not None}
+    overrides: dict[str, Any] = {"encoder": encoder} if encoder else {}
     if is_checkpoint(name) or read_config(locate(name)).class_name != ParagraphWriter.__name__:
-        summarizer = CaptionSummarizer.from_pretrained(name)
+        summarizer = CaptionSummarizer.from_pretrained(name, **overrides)
         summarizer.place(runtime)
         return lambda videos: summarizer.summarize(videos, **selection)
     writer = ParagraphWriter.from_pretrained(name)

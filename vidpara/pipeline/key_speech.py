@@ -58,10 +58,13 @@ def with_key_speech(
 
 
 @cache
-def _summarizer() -> "CaptionSummarizer":
-    from vidpara.models import CaptionSummarizer
+def _summarizer(multilingual: bool) -> "CaptionSummarizer":
+    from vidpara.models.vpcsum.summarizer.module import MULTILINGUAL_ENCODER, CaptionSummarizer
 
-    return CaptionSummarizer.from_pretrained(zoo.folder(zoo.TRANSCRIPT_SUMMARIZER))
+    folder = zoo.folder(zoo.TRANSCRIPT_SUMMARIZER)
+    if multilingual:
+        return CaptionSummarizer.from_pretrained(folder, encoder=MULTILINGUAL_ENCODER)
+    return CaptionSummarizer.from_pretrained(folder)
 
 
 @torch.no_grad()
@@ -73,8 +76,10 @@ def _worth_telling(speech: list[Caption], device: str | torch.device) -> list[Ca
             firsts.setdefault(said.sentence.casefold(), position)
     if not firsts:
         return []
-    summarizer = _summarizer().to(device)
-    # Not `score`, whose advice to choose another model for another script cannot be followed here.
+    from vidpara.models.vpcsum.summarizer.module import needs_multilingual  # Lightning is slow to import.
+
+    summarizer = _summarizer(needs_multilingual(speech)).to(device)
+    # Not `score`, which would warn of a stray sentence in another script, with advice that cannot be followed here.
     scores = summarizer([speech])[0][0].sigmoid().tolist()
     scored = (replace(speech[position], score=scores[position]) for position in firsts.values())
     return [said for said in scored if not summarizer.selection.is_small_talk(said)]

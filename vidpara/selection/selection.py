@@ -128,7 +128,8 @@ class Selection:
 
     def is_small_talk(self, caption: Caption) -> bool:
         """Tell whether a scored caption is what `small_talk` describes."""
-        is_low = self.small_talk is not None and (caption.score or 0.0) < self.small_talk
+        score = caption.score if caption.text_score is None else caption.text_score  # A query lifts the former.
+        is_low = self.small_talk is not None and (score or 0.0) < self.small_talk
         return is_low and len(words(caption.text)) <= SMALL_TALK_WORDS
 
 

@@ -11,6 +11,7 @@ from tests.toys.modules import CASES
 from vidpara import CandidateDataModule, Caption, CaptionSummarizer, VidparaError
 from vidpara.models.vpcsum.summarizer import features
 from vidpara.models.vpcsum.summarizer.labels import precision_labels
+from vidpara.pipeline.key_speech import with_key_speech
 
 MEETING = [
     "Hi everyone.",
@@ -140,6 +141,24 @@ def test_a_meeting_gives_its_problem_and_its_action_items(pretrained):
     assert [caption.index for caption in pretrained.summarize(MEETING, 3).captions] == [4, 8, 11]
     assert pretrained.summarize(MEETING, 1, query="Who tells our clients?").text == MEETING[11]
     assert not {"Yeah.", "Right.", "Can you hear me?"} & set(map(str, pretrained.summarize(MEETING).captions))
+
+
+@pytest.mark.hub
+def test_an_answer_is_not_padded(pretrained):
+    assert pretrained.summarize(MEETING, query="email to customers").text == MEETING[11]
+    picks = pretrained.summarize(MEETING, 9, query="email to customers").captions
+    assert not {"Yeah.", "Right.", "Sounds good."} & set(map(str, picks))
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+@pytest.mark.filterwarnings("error::vidpara.errors.VidparaWarning")
+def test_speech_in_another_script_is_read_by_the_multilingual_encoder(run, tmp_path):
+    key = ["Склад отстаёт от графика на две недели, потому что сканеры не пришли.", "Том позвонит поставщику сегодня."]
+    said = ["Всем привет.", "Меня слышно?", *key, "Ага.", "Спасибо всем, пока."]
+    (tmp_path / "call.txt").write_text(" ".join(said), "utf-8")
+    assert run("summarize", tmp_path / "call.txt", "--max-sentences", 2) == (0, " ".join(key) + "\n", "")
+    assert [caption.text for caption in with_key_speech([], list(map(Caption, said)), 2)] == key
 
 
 @pytest.mark.hub

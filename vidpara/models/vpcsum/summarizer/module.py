@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, ClassVar, Literal, NamedTuple, overload
 
 import numpy as np
+import regex
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
@@ -34,6 +35,8 @@ from vidpara.text.tokens import split_sentences, words
 
 WINDOW_CAPTIONS = 128  # How many captions attend to each other when each is read alone.
 QUERY_WEIGHT = 0.6  # The share of a score that comes from the query, if there is one.
+MIN_RELEVANCE = 0.5  # With no limit, an answer has only sentences that are nearer the best match than the worst.
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # How many captions one pass takes, with padding. Those that are read alone are batched again for the encoder.
 CAPTIONS_AT_ONCE = {"alone": 8192, "together": 128}
 UNREADABLE_SHARE = 0.3  # A caption is unreadable if more of its letters than this are in scripts the encoder lacks.
@@ -218,7 +221,7 @@ class CaptionSummarizer(VidparaModule):
         if self.hparams.skip_unreadable and 2 * sum(map(self._is_unreadable, texts)) > len(texts):
             raise DataError(
                 f"{self.encoder.name} cannot read the script of most of the candidates. Choose another encoder, "
-                "such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+                f"such as {MULTILINGUAL_ENCODER}."
             )
         self._labels = {}
 
@@ -280,7 +283,7 @@ class CaptionSummarizer(VidparaModule):
             max_sentences: The largest number of sentences. With no limit, only repeats are left out, unless the
                 selection has ``auto_limit``, as that of ``summarizer-transcripts`` has.
             query: A question or a topic, which the chosen sentences should be about. With no limit, it is answered
-                in the model's usual number of ``sentences``.
+                in up to the model's usual number of ``sentences``.
             **selection: Other settings of `Selection`, such as ``max_words=50``, or ``blocking="trigram"`` for
                 the paper's rule.
 
@@ -295,22 +298,29 @@ class CaptionSummarizer(VidparaModule):
             return self.summarize([as_sentences(captions)], max_sentences, query=query, **selection)[0]
         if max_sentences is not None:
             selection["max_sentences"] = max_sentences
+        limited = selection.get("max_sentences") or selection.get("max_words")
         if query is not None:  # An answer is in one place, and as long as it needs to be.
-            limit = {} if selection.get("max_words") else {"max_sentences": self.hparams.sentences}
+            limit = {} if limited else {"max_sentences": self.hparams.sentences}
             selection = {"cover_timeline": False, "sentence_words": None} | limit | selection
         choose, topic = replace(self.selection, **selection), None if query is None else self._embed_query(query)
 
         documents, paragraphs = list(map(as_captions, captions)), []
         for document, text_scores in zip(documents, self._score(documents), strict=True):
-            vectors, scores = self.embed(document), np.array(text_scores)
+            vectors, eligible = self.embed(document), list(range(len(document)))
+            candidates = [
+                replace(caption, index=index, score=score, text_score=score)
+                for index, (caption, score) in enumerate(zip(document, text_scores, strict=True))
+            ]
             if topic is not None and vectors is not None:
                 order = time_order(document)
-                scores[order] += QUERY_WEIGHT * (features.relevance(vectors[order], topic) - scores[order])
-            candidates = [
-                replace(caption, index=index, score=float(scores[index]), text_score=text_scores[index])
-                for index, caption in enumerate(document)
-            ]
-            paragraphs.append(Paragraph(choose(candidates, vectors), candidates))
+                relevance = features.relevance(vectors[order], topic)[np.argsort(order)]
+                for candidate, score, rating in zip(candidates, text_scores, relevance.tolist(), strict=True):
+                    candidate.score = score + QUERY_WEIGHT * (rating - score)
+                if not limited:
+                    close = np.flatnonzero(relevance >= MIN_RELEVANCE * relevance.max()).tolist()
+                    eligible = [i for i in close if i == relevance.argmax() or not choose.is_small_talk(candidates[i])]
+            chosen = choose([candidates[i] for i in eligible], None if vectors is None else vectors[eligible])
+            paragraphs.append(Paragraph(chosen, candidates))
         return paragraphs
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
@@ -373,13 +383,19 @@ class CaptionSummarizer(VidparaModule):
         """Whether scoring costs the square of a list's length, so that a long one must be cut into windows."""
         return bool(self.hparams.layers or self.hparams.times or self.hparams.agreement)
 
+    @property
+    def _for_other_scripts(self) -> str:
+        if self.hparams.embeddings:
+            return "Use the model summarizer-multilingual."
+        return f"Load this model with encoder={MULTILINGUAL_ENCODER!r}."  # It has learned no encoder's vectors.
+
     def _embed_query(self, query: str) -> NDArray[np.float32]:
         if not isinstance(query, str) or not words(query):
             raise SettingError(f"query cannot be {query!r}. Give a question or a topic, in words.")
         if not self._embeds:
             raise SettingError("This summarizer has no sentence embeddings for a query. Use summarizer-transcripts.")
         if self._is_unreadable(query):
-            raise DataError(f"{self.encoder.name} cannot read the query's script. Use summarizer-multilingual.")
+            raise DataError(f"{self.encoder.name} cannot read the query's script. {self._for_other_scripts}")
         return F.normalize(self.encoder.alone([query], self._budget, self.device))[0].cpu().numpy()
 
     @property
@@ -435,7 +451,7 @@ class CaptionSummarizer(VidparaModule):
         if self.hparams.encoder_mode == "frozen" and any(self._is_unreadable(c.text) for some in lists for c in some):
             warn(
                 f"{self.encoder.name} cannot read the script of some captions, so it can neither rank them nor "
-                "recognize their paraphrases. Use the model summarizer-multilingual."
+                f"recognize their paraphrases. {self._for_other_scripts}"
             )
         totals = [np.zeros((len(captions), 2)) for captions in lists]
         windows = self._windows(lists)
@@ -445,6 +461,12 @@ class CaptionSummarizer(VidparaModule):
             for window, scores in zip(some, logits.sigmoid().tolist(), strict=True):
                 totals[window.owner][window.positions] += [(score, 1) for score in scores[: len(window.positions)]]
         return [_mean_scores(captions, *total.T) for captions, total in zip(lists, totals, strict=True)]
+
+
+def needs_multilingual(captions: Sequence[Caption]) -> bool:
+    """Tell whether over a fifth of the letters are in scripts other than Latin, which English encoders cannot read."""
+    letters = regex.sub(r"\P{L}+", "", "".join(caption.text for caption in captions))
+    return len(regex.sub(r"\p{Latin}+", "", letters)) > len(letters) / 5
 
 
 def _mean_scores(captions: Sequence[Caption], sums: NDArray[np.float64], counts: NDArray[np.float64]) -> list[float]:
