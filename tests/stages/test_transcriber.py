@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from av.stream import Disposition
 
-from tests.toys import sounds
+from tests.test_manual import ROOT, blocks, commands
+from tests.toys import sight, sounds
 from vidpara import Pipeline, export
 from vidpara.backbones import whisper
 from vidpara.errors import DataError
@@ -125,3 +127,24 @@ def test_a_config_neither_holds_nor_chooses_a_transcript(video, tmp_path):
     assert "talk" not in config.read_text()
     config.write_text(config.read_text().replace('"language"', '"transcript": "private.txt", "language"'))
     assert SpeechTranscriber.from_pretrained(tmp_path / "saved") == SpeechTranscriber(language="de")
+
+
+@pytest.mark.hub
+def test_the_manuals_speech_page_runs(tmp_path, monkeypatch, run):
+    class Listener(sounds.ToneReader):
+        def transcribe(self, blocks, language=None):
+            return [replace(heard, text="Melt the butter first.") for heard in super().transcribe(blocks)]
+
+    sight.script(monkeypatch)
+    monkeypatch.setattr(whisper, "Whisper", lambda name, runtime: Listener(name))
+    monkeypatch.chdir(tmp_path)
+    sounds.write(tmp_path / "talk.mp4", [(1, sounds.tone(2))], codec="aac")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/talk.json").write_text('{"segments": [{"start": 1, "end": 3, "text": "Whisk the eggs well."}]}')
+    (_, shell), (_, program) = blocks(ROOT / "docs/speech.md")
+    heard, page, given = (run(*command) for command in commands(shell))
+    assert "[Speech: Melt the butter first.]" in heard[1]
+    assert (page[0], export.load("talk.html").speech[0].text) == (0, "Melt the butter first.")
+    assert "[Speech: Whisk the eggs well.]" in given[1]
+    exec(program, names := {})
+    assert names["paragraph"].speech[0].span[:2] == pytest.approx((1, 3), abs=0.2)
