@@ -8,6 +8,7 @@ import transformers
 from tests.toys import backbones, films
 from vidpara.backbones.chat import Message
 from vidpara.backbones.vlm import ChatBackend, limit_visual_tokens, load_backend
+from vidpara.errors import DataError
 from vidpara.runtime import Runtime
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
@@ -17,7 +18,8 @@ CHAT_MODELS = [backbones.smolvlm, backbones.llava, backbones.gemma3, backbones.q
 
 
 @pytest.mark.parametrize("build", [*CHAT_MODELS, backbones.paligemma, backbones.blip, backbones.florence2])
-def test_every_kind_of_model_answers_alike_in_a_batch_and_alone(build, tmp_path):
+def test_every_kind_of_model_answers_alike_in_a_batch_and_alone(build, tmp_path, monkeypatch):
+    monkeypatch.setattr("vidpara.backbones.chat.bare_answer", lambda text, _: repr(text))  # It may be only spaces.
     backend = load_backend(build(tmp_path), CPU)
     together, alone = (backend.describe(IMAGES, VIEWS, "What is <image> this?", 4, size) for size in (3, 1))
     assert together == alone
@@ -30,6 +32,15 @@ def test_every_kind_of_model_answers_alike_in_a_batch_and_alone(build, tmp_path)
 def test_a_prompt_has_one_bos_whether_or_not_the_template_writes_it(build, tmp_path):
     backend = load_backend(build(tmp_path), CPU)
     assert backend._inputs([[Message("user", [IMAGES[0], "Hello"])]])["input_ids"][0].tolist().count(1) == 1
+
+
+@pytest.mark.parametrize(("reply", "cause"), [("<think>The frame is red", "max_tokens="), ("...<eos>", "empty reply")])
+def test_a_model_that_never_answers_fails_the_video(reply, cause, tmp_path, monkeypatch):
+    backend = load_backend(backbones.llava(tmp_path), CPU)
+    written = backend.tokenizer(reply, add_special_tokens=False, return_tensors="pt")["input_ids"]
+    monkeypatch.setattr(backend.model, "generate", lambda input_ids, **_: torch.cat([input_ids, written], 1))
+    with pytest.raises(DataError, match=cause):
+        backend.describe(IMAGES, VIEWS[:1], "Say.", written.shape[1], 1)
 
 
 def test_sharing_frames_changes_no_answer(tmp_path):
@@ -59,8 +70,9 @@ def test_resolution_bounds_the_visual_tokens(build, resolution, unbounded, bound
     slot = backend.model.config.image_token_id
     plain = transformers.AutoProcessor.from_pretrained(tmp_path)
     assert plain(text=plain.decode(slot), images=frame)["input_ids"][0].count(slot) >= unbounded
-    assert (backend._inputs([[Message("user", [frame, "Say."])]])["input_ids"] == slot).sum() == bounded
-    assert len(backend.describe({0: frame}, [(0,)], "Say.", 1, 1)) == 1
+    inputs = backend._inputs([[Message("user", [frame, "Say."])]])
+    assert (inputs["input_ids"] == slot).sum() == bounded
+    assert backend.model(**inputs).logits.isfinite().all(), "the model agrees on their number"
 
 
 @pytest.mark.parametrize(

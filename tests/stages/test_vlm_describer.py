@@ -73,6 +73,12 @@ def test_each_part_gets_its_timed_frames_its_speech_and_the_story_so_far(film):
     assert timed(seen) == [("The wall is red.", 0, 2), ("The wall is green.", 2, 4), ("The wall is blue.", 4, 6)]
 
 
+def test_a_short_clip_of_one_scene_is_seen_in_several_frames(film, monkeypatch):
+    monkeypatch.setattr(SceneProposer, "propose", lambda *_: [Segment(0, 6)])
+    _, (request,) = describe(film, names_the_colours, max_frames=4)
+    assert frames_in(request) == [(0.8, "red"), (2.2, "green"), (3.8, "green"), (5.2, "blue")]
+
+
 def test_a_part_of_a_video_keeps_the_whole_videos_times(film):
     paragraph, _ = describe(film, names_the_colours, start=3)
     assert timed(paragraph.captions) == [("The wall is green.", 3, 4), ("The wall is blue.", 4, 6)]

@@ -35,6 +35,8 @@ def test_only_the_answer_becomes_a_caption(answer):
         ("I'm not sure what this shows.", True),
         ("No image was provided.", True),
         ("Please upload the image.", True),
+        ("...", True),
+        ("Okay, so I see a red screen and the", False),
         ("As an AI, I have no eyes.", True),
         ("Lo siento, no puedo ayudar con eso.", True),
         ("<think>First I look at the", False),

@@ -75,7 +75,7 @@ class LocalChat:
             finished = len(row) < max_tokens or row[-1] in ends
             written = [token for token in row if token not in self.end_ids]
             text = self.tokenizer.decode(written, skip_special_tokens=True)
-            answers.append(Answer(bare_answer(text, finished), finished))
+            answers.append(read_reply(self.name, text, finished, max_tokens))
         return answers
 
     def _constraint(self, pattern: str, prompt_length: int) -> Callable[[Tensor, Tensor], Tensor]:
@@ -111,8 +111,20 @@ def quoted(text: str) -> str:
     return json.dumps(_CONTROL_TOKEN.sub(r"\g<0> ", text), ensure_ascii=False)
 
 
+def read_reply(name: str, reply: str, finished: bool, max_tokens: int) -> Answer:
+    """Return the answer in a model's `reply`. If its reasoning left no room for one, raise."""
+    if not (text := bare_answer(reply, finished)) and not finished:
+        raise DataError(
+            f"{name} used all {max_tokens} tokens before it answered. "
+            "Raise max_tokens=, or choose a model whose thinking can be turned off."
+        )
+    return Answer(text, finished)
+
+
 def check_refusals(name: str, answers: list[Answer]) -> list[Answer]:
-    """Return a model's `answers` about one video, with any refusal emptied. If it refused them all, raise."""
+    """Return a model's `answers` about one video, with any refusal emptied. If it gave none at all, raise."""
+    if answers and not any(text.strip(".… ") for text, _ in answers):
+        raise DataError(f"{name} gave an empty reply. Try again, or try another prompt or model.")
     if refusals := [text for text, _ in answers if is_refusal(text)]:
         words = " ".join(refusals[0].split())[:200].rstrip(".")
         if len(refusals) == len(answers):

@@ -13,14 +13,13 @@ from urllib.parse import urlsplit
 
 import PIL.Image
 
-from vidpara.backbones.chat import Answer, AnswerFormat, Message, check_refusals
+from vidpara.backbones.chat import Answer, AnswerFormat, Message, check_refusals, read_reply
 from vidpara.errors import DataError, ModelError, SettingError, VidparaError, first_few, require_positive, warn
 from vidpara.progress import track
 from vidpara.records import Image
 from vidpara.runtime import Runtime
 from vidpara.storage import hub
 from vidpara.storage.pretrained import Pretrained
-from vidpara.text.cleanup import bare_answer
 
 KEY_VARIABLE = "VIDPARA_API_KEY"
 OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
@@ -262,8 +261,7 @@ class ChatServer:
             content, declined = message.get("content") or "", message.get("refusal")
             if isinstance(content, list):
                 content = "".join(part.get("text", "") for part in content)
-            finished = finish_reason != "length"
-            text = self._redact(bare_answer(content, finished))
+            content = self._redact(content.strip())
         except (ValueError, LookupError, TypeError, AttributeError):
             kind = DataError if self._has_answered else ModelError
             raise kind(
@@ -274,14 +272,10 @@ class ChatServer:
         if declined or finish_reason == "content_filter":
             cause = self._excerpt(declined or "content filter")
             raise DataError(f"{self.name} refused to answer ({cause}). Try another prompt or model.")
-        if not text and not finished:
-            raise DataError(
-                f"{self.name} used all {max_tokens} tokens before it answered. "
-                "Raise max_tokens=, or choose a model whose thinking can be turned off."
-            )
-        if not text:
+        answer = read_reply(self.name, content, finish_reason != "length", max_tokens)
+        if not answer.text:
             raise DataError(f"{self.name} gave an empty reply. Try again, or try another prompt or model.")
-        return Answer(text, finished)
+        return answer
 
     def _connection_error(self, error: Exception) -> VidparaError:
         import openai
@@ -290,7 +284,7 @@ class ChatServer:
         if isinstance(error, openai.APITimeoutError) and type(cause).__name__ != "ConnectTimeout":
             return DataError(
                 f"{self.url}: timed out after {self.timeout:g} s, in each of {self.retries + 1} tries. "
-                "Raise timeout=, or lower batch_size if the server is overloaded."
+                "Raise timeout=, or give the server less work."
             )
         said = self._excerpt(cause)
         if self._has_answered and not type(cause).__name__.startswith("Connect"):

@@ -13,7 +13,7 @@ _OPEN_REASONING = re.compile(r"\s*(?:<think(?:ing)?>|\[THINK\]|<\|channel>|◁th
 _ANSWER_TAG = re.compile(r"</?answer>|<\|(?:begin|end)_of_box\|>")
 _THINKING_ALOUD = re.compile(
     r"\W*(?:(?:okay|ok|alright|got it|so|hmm)\W+)*"
-    r"(?:the user (?:wants|asks|asked|is asking)|let me|let's|(?:I|we) need to|thinking process)\b",
+    r"(?:the user (?:wants|asks|asked|is asking)|let me|let's|(?:I|we) need to|so I|thinking process)\b",
     re.IGNORECASE,
 )
 _GREETING = re.compile(
@@ -53,12 +53,18 @@ _LACKS_IS = re.compile(r"^((?:An?|The) (?:\w+ )?(?:person|man|woman|child|boy|gi
 _LABEL = re.compile(r"^(?:An? (?:close-up|view|shot) of|(?:Two|Three|Four|Several) (?:\w+ ){0,2}\w+s (?:with|on)) ")
 
 
+def without_reasoning(reply: str) -> str:
+    """Remove a model's marked reasoning, and the tags around its answer."""
+    answer = _ANSWER_TAG.sub("", _REASONING.sub("", reply))
+    return "" if _OPEN_REASONING.match(answer) else answer.strip()
+
+
 def bare_answer(reply: str, finished: bool = True) -> str:
     """Remove the reasoning and the pleasantries around a model's answer. Nothing is left if it never got to one."""
-    answer = _ANSWER_TAG.sub("", _REASONING.sub("", reply))
-    if _OPEN_REASONING.match(answer) or (not finished and _THINKING_ALOUD.match(answer)):
+    answer = without_reasoning(reply)
+    if not finished and _THINKING_ALOUD.match(answer):
         return ""
-    return _FAREWELL.sub("", _GREETING.sub("", answer.strip())).strip()
+    return _FAREWELL.sub("", _GREETING.sub("", answer)).strip()
 
 
 def is_refusal(answer: str) -> bool:
@@ -94,7 +100,7 @@ def first_sentences(answer: str, finished: bool, count: int = 1) -> str:
     If the model ran out of tokens inside its first sentence, only the unfinished clause is dropped.
     """
     answer = bare_answer(answer, finished)
-    if is_refusal(answer) or not (sentences := split_sentences(plain_text(answer))):
+    if is_refusal(answer) or not re.search(r"\w", answer) or not (sentences := split_sentences(plain_text(answer))):
         return ""
     first, *rest = sentences
     count += first in ("Yes.", "No.")  # That may answer a user's question, but describes nothing.
