@@ -57,8 +57,8 @@ def language_config(tokenizer, **more):
     return TINY | ids | {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "head_dim": 16} | more
 
 
-def smolvlm(folder, texts=()):
-    """A SmolVLM that sees 32 pixels, as four tokens a frame. `resolution` may be 16 or 32."""
+def smolvlm(folder, texts=(), side=32):
+    """A SmolVLM that sees `side` pixels, as four tokens a frame. `resolution` may be that, or half of it."""
     import torch
     import transformers as hf
 
@@ -67,7 +67,7 @@ def smolvlm(folder, texts=()):
         texts, image_token="<image>", fake_image_token="<fake_token_around_image>", global_image_token="<global-img>"
     )
     config = hf.SmolVLMConfig(
-        vision_config=TINY | {"image_size": 32, "patch_size": 8, "initializer_range": 0.2},
+        vision_config=TINY | {"image_size": side, "patch_size": side // 4, "initializer_range": 0.2},
         text_config=language_config(tokenizer, model_type="llama", initializer_range=0.2),
         image_token_id=tokenizer.image_token_id,
         pad_token_id=0,
@@ -76,7 +76,7 @@ def smolvlm(folder, texts=()):
     model = hf.SmolVLMForConditionalGeneration(config)
     model.generation_config.eos_token_id = 2
     model.save_pretrained(folder)
-    images = hf.SmolVLMImageProcessor(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    images = hf.SmolVLMImageProcessor(size={"longest_edge": 2 * side}, max_image_size={"longest_edge": side})
     template = CHAT_TEMPLATE.replace("IMAGE", "'<image>'")
     hf.SmolVLMProcessor(images, tokenizer, hf.SmolVLMVideoProcessor(), 4, template).save_pretrained(folder)
     return str(folder)
