@@ -323,6 +323,14 @@ def test_a_table_with_questions_is_instruction_data(header, tmp_path):
     assert follow(references, path, "different questions about one video") == {"boat": ["He rows."]}
 
 
+@pytest.mark.parametrize("layout", [*INSTRUCTIONS.values(), lambda _, answer: {"caption": answer}])
+@pytest.mark.parametrize("answer", ["<think>\nOars.\n</think>\n\n{}", "Oars.</think><answer>{}</answer>"])
+def test_a_models_reasoning_is_no_part_of_its_answer(layout, answer):
+    assert references([layout("Describe it.", answer.format(ROWS)) | {"videos": ["boat"]}]) == {"boat": [ROWS]}
+    with pytest.raises(VidparaError, match="no text for boat"):
+        references([layout("Describe it.", "<think>I see oars, so") | {"videos": ["boat"]}])
+
+
 def test_a_path_reaches_into_a_record():
     steps = [{"idx": "1", "content": "A boat lies still."}, {"idx": "-1", "content": ROWS}]
     record = {"video_id": "boat", "timestamp": ["00:00:00.000", "00:00:08.000"], "captions": steps}

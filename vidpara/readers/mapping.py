@@ -13,6 +13,7 @@ from vidpara.readers.entries import VideoCaptions, with_ends, with_speech_mark
 from vidpara.readers.layouts import SCORE_FIELDS, TIME_FIELDS, VAGUE_NAMES, Layout, advice
 from vidpara.readers.times import UNITS, as_number, decimal_marks, is_blank, roughly, seconds
 from vidpara.records import Caption
+from vidpara.text.cleanup import without_reasoning
 from vidpara.text.ids import without_suffix
 from vidpara.text.tokens import words
 
@@ -216,7 +217,7 @@ def _answers(flat: list[FlatRecord], videos: Sequence[str], name: str, columns: 
         lengths[question] += len(str(caption.values["sentence"])) if question else 0
     remedy = f"Add {advice(question=lengths.most_common(1)[0][0])} to keep its answers, or question=any to keep all."
     asked = {(videos[caption.row], question) for question, caption in pairs}
-    is_quiz = any(_NARROW_QUESTION.match(q) or len(words(str(one.values["sentence"]))) == 1 for q, one in pairs)
+    is_quiz = any(_NARROW_QUESTION.match(q) or len(words(_text(one, columns.layout))) == 1 for q, one in pairs)
     if chosen or (of_one := len(asked) > len({video for video, _ in asked})) or is_quiz:
         problem = f"it never asks {chosen!r}" if chosen else "it asks different questions" + " about one video" * of_one
         raise UnclearError(f"{name}: {problem}, and not every answer may be a description.", remedy)
@@ -383,10 +384,16 @@ def _caption(flat: FlatRecord, clock: _Clock, columns: Columns) -> Caption:
         raise DataError(f"{where}: 'heard' is {heard[:40]!r}. Write true, false or nothing.")
     scores = {field: as_number(values[field]) for field in SCORE_FIELDS if field in values}
     fields: dict[str, Any] = {f: int(n) if f == "index" else n for f, n in scores.items() if n is not None}
-    text, speaker = str(values["sentence"]), str(values.get("speaker") or "").strip()
+    speaker = str(values.get("speaker") or "").strip()
     fields |= {"start": start, "end": end, "speaker": speaker or None, "heard": heard in ("true", "1", "yes")}
-    caption = Caption(text.strip() if layout.spoken else text, **fields)
+    caption = Caption(_text(flat, layout), **fields)
     return caption if layout.own else with_speech_mark(caption)
+
+
+def _text(flat: FlatRecord, layout: Layout) -> str:
+    """A model may have written the text, and its reasoning is no part of it."""
+    text = str(flat.values["sentence"])
+    return text.strip() if layout.spoken else text if layout.own else without_reasoning(text)
 
 
 def _is_file(cell: Any) -> bool:

@@ -54,14 +54,14 @@ _LABEL = re.compile(r"^(?:An? (?:close-up|view|shot) of|(?:Two|Three|Four|Severa
 
 
 def without_reasoning(reply: str) -> str:
-    """Remove a model's marked reasoning, and the tags around its answer."""
+    """Remove a model's marked reasoning, and the tags around its answer. Other text is left exactly as it is."""
     answer = _ANSWER_TAG.sub("", _REASONING.sub("", reply))
-    return "" if _OPEN_REASONING.match(answer) else answer.strip()
+    return "" if _OPEN_REASONING.match(answer) else reply if answer == reply else answer.strip()
 
 
 def bare_answer(reply: str, finished: bool = True) -> str:
     """Remove the reasoning and the pleasantries around a model's answer. Nothing is left if it never got to one."""
-    answer = without_reasoning(reply)
+    answer = without_reasoning(reply).strip()
     if not finished and _THINKING_ALOUD.match(answer):
         return ""
     return _FAREWELL.sub("", _GREETING.sub("", answer)).strip()
