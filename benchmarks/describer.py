@@ -15,8 +15,11 @@ def main() -> None:
     flags.add_argument("--vlm", default="HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
     flags.add_argument("--server", help="the address of a server that runs the model")
     flags.add_argument("--videos", type=int, default=6, help="how many of the Charades videos in DATA/videos to use")
+    flags.add_argument("--max-frames", type=int)
     options = flags.parse_args()
-    pipeline = Pipeline.from_pretrained("vlm-describer", vlm=options.vlm, server=options.server)
+    pipeline = Pipeline.from_pretrained(
+        "vlm-describer", vlm=options.vlm, server=options.server, max_frames=options.max_frames
+    )
     references = read_references([options.data / "videos/charades_references.json"])
     print(f"{hardware()}, {pipeline.runtime.dtype}")
 

@@ -14,6 +14,7 @@ from vidpara.errors import DataError, ModelError
 from vidpara.stages import VLMDescriber
 from vidpara.stages.check import FrameCheck
 from vidpara.stages.scenes import SceneProposer
+from vidpara.stages.vlm_describer import SENTENCE_CHARACTERS, _answer_format
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +100,7 @@ def test_sentences_are_put_in_order_and_span_their_frames_scenes(film):
         (events((float("nan"), 1, "A man paints.")), "finite"),
         (events((0.5, 60, "A man paints.")), "0.5 to 60 s is not a span"),
         (events((3.5, 0.5, "A man paints.")), "3.5 to 0.5 s is not a span"),
+        (events((0.5, 1.5, "0.5 s: " * 58)), "runs on"),
         (events((0.5, 1.5, "...")), "no description"),
         (events((0.5, 1.5, "I'm sorry, I can't help with that.")), "no description"),
     ],
@@ -142,7 +144,11 @@ def test_the_check_tells_a_true_sentence_from_a_false_one(film, monkeypatch):
 
 @pytest.mark.parametrize("build", [backbones.smolvlm, backbones.qwen3_5])
 def test_a_local_model_can_write_nothing_but_the_format(build, film, tmp_path, monkeypatch):
-    monkeypatch.setattr("vidpara.stages.vlm_describer.SENTENCE_CHARACTERS", 20)
+    def answer_format(*arguments):  # Random weights would run on to the limit.
+        usual = _answer_format(*arguments)
+        return usual._replace(pattern=usual.pattern.replace(f"1,{SENTENCE_CHARACTERS}", "1,20"))
+
+    monkeypatch.setattr("vidpara.stages.vlm_describer._answer_format", answer_format)
     describer = VLMDescriber(build(tmp_path), check=False, detail="brief", resolution=32)
     (caption,) = Pipeline(describer=describer)(film).captions
     assert caption.text

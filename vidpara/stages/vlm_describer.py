@@ -20,7 +20,7 @@ from vidpara.stages.check import UNLIKELY, FrameCheck
 from vidpara.stages.scenes import SceneProposer
 from vidpara.text.cleanup import first_sentences, joined_repeats
 from vidpara.text.english import is_english
-from vidpara.text.tokens import words
+from vidpara.text.tokens import split_sentences, words
 from vidpara.video.source import Video
 
 PROMPT = "Tell what happens in these frames, in order: who does what, and with which things."
@@ -211,7 +211,7 @@ def _answer_format(times: Sequence[float], count: int) -> AnswerFormat:
     events = {"type": "array", "items": record(start=time, end=time, text=sentence)}
     gap, escaped = r"[ \t\n]{0,12}", [str(time).replace(".", r"\.") for time in times]
     spans = "|".join(f'{start},{gap}"end": ?(?:{"|".join(escaped[first:])})' for first, start in enumerate(escaped))
-    text = rf'"\w(?:[^"\\\x00-\x1f]|\\"){{1,{SENTENCE_CHARACTERS}}}"'
+    text = rf'"\p{{L}}(?:[^"\\\x00-\x1f]|\\"){{1,{SENTENCE_CHARACTERS}}}"'  # Given a digit, it copies the labels.
     event = rf'{gap}\{{{gap}"start": ?(?:{spans}),{gap}"text": ?{text}{gap}\}}'
     pattern = rf'{gap}\{{{gap}"events": ?\[{event}(?:,{event}){{0,{count - 1}}}{gap}\]{gap}\}}'
     return AnswerFormat(record(events=events | {"minItems": 1, "maxItems": count}), pattern)
@@ -230,6 +230,8 @@ def _read(answer: str, scenes: Sequence[Segment]) -> list[Caption]:
         if not math.floor(scenes[0].start) <= event.start <= event.end <= math.ceil(scenes[-1].end):
             raise ValueError(f"{event.start:g} to {event.end:g} s is not a span of these frames")
         is_whole = len(event.text) <= SENTENCE_CHARACTERS  # The format ends a sentence that runs on.
+        if not is_whole and len(split_sentences(event.text)) < 2:
+            raise ValueError("a sentence runs on and on")
         if not words(text := first_sentences(event.text, is_whole, count=3)):
             raise ValueError("an event has no description")
         first, last = (scenes[abs(middles - time).argmin()] for time in (event.start, event.end))
