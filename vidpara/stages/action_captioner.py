@@ -112,9 +112,8 @@ class ActionCaptioner(VLMCaptioner):
             peopled = [wording.has_people(scene.answers[0].description) for scene in scenes if scene.answers]
             for scene, listed in zip(scenes, activities, strict=True):
                 written = scene.written
-                if written and wording.is_title(
-                    written[0]
-                ):  # SigLIP reads too, and would have someone do what it says.
+                # SigLIP reads too, and would have someone do what a slide says.
+                if written and wording.is_title(written[0]):
                     scene.candidates.append(written[0])
                     continue
                 scene.candidates.extend(written)
