@@ -30,6 +30,11 @@ class Scene(NamedTuple):
         return f"{self.video} {self.start:g} {self.end:g}"
 
     @classmethod
+    def of(cls, video: str, start: float, end: float) -> "Scene":
+        """Round the times as the file of judgments does."""
+        return cls.parse(str(cls(video, start, end)))
+
+    @classmethod
     def parse(cls, text: str) -> "Scene":
         video, start, end = text.split()
         return cls(video, float(start), float(end))

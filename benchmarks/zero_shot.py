@@ -74,7 +74,7 @@ def ask_once(model: OnePrompt, path: Path, file: Path) -> Paragraph:
 def in_fixed_scenes(paragraphs: Paragraphs, scenes: Sequence[Scene]) -> list[tuple[Scene, Caption]]:
     """Find what a system wrote at the middle of each fixed scene, with the span of its own scene there."""
     return [
-        (Scene(video, one.start, one.end), one)
+        (Scene.of(video, one.start, one.end), one)
         for video, start, end in scenes
         for one in paragraphs[video].candidates
         if one.text and one.start <= (start + end) / 2 < one.end
@@ -84,7 +84,7 @@ def in_fixed_scenes(paragraphs: Paragraphs, scenes: Sequence[Scene]) -> list[tup
 def in_paragraphs(paragraphs: Paragraphs) -> list[tuple[Scene, Caption]]:
     """List the paragraphs' sentences as they were before the writer, whose joining words would show the system."""
     chosen = [(video, found.candidates[one.index]) for video, found in paragraphs.items() for one in found.captions]
-    return [(Scene(video, one.start, one.end), one) for video, one in chosen]
+    return [(Scene.of(video, one.start, one.end), one) for video, one in chosen]
 
 
 def print_truth(title: str, systems: Mapping[str, list[tuple[Scene, Caption]]], judgments: Judgments) -> None:
@@ -92,7 +92,7 @@ def print_truth(title: str, systems: Mapping[str, list[tuple[Scene, Caption]]], 
     for name, sentences in systems.items():
         labels = [judgments[scene][caption.text] for scene, caption in sentences]
         counts = Counter(labels)
-        rows.append([name, *(str(counts[label]) for label in LABELS.values()), f"{counts['false'] / len(labels):.0%}"])
+        rows.append([name, *(str(counts[label]) for label in LABELS.values()), f"{counts['false'] / max(len(labels), 1):.0%}"])
     print_table([title, *LABELS.values(), "false share"], rows)
 
 
@@ -161,7 +161,7 @@ def main() -> None:
             (scenes,) = pipelines[DEFAULT].captioner.scenes([opened], [segments])
             options_of = pipelines[DEFAULT].captioner.scored(scenes)
             for position in spread(len(segments), data_set.judged):
-                fixed.append(Scene(video, *segments[position][:2]))
+                fixed.append(Scene.of(video, *segments[position][:2]))
                 considered += [(fixed[-1], caption) for caption in options_of[position]]
         files |= paths
         tables[f"{name}, {len(fixed)} fixed scenes"] = {
