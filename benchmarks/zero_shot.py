@@ -9,7 +9,7 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +18,11 @@ import numpy as np
 from charades_mini import misassigned
 from common import hardware, parser, print_scores, print_table
 from judging import LABELS, Judgments, Scene, read_judgments, write_sheets
-from one_prompt import OnePrompt
 
 from vidpara import Caption, Paragraph, Pipeline, Segment, Video
 from vidpara.metrics import evaluate, evaluate_dense
 from vidpara.readers.captions import read_entries, read_references
 from vidpara.spans import spread
-from vidpara.storage.atomic import write_json
 
 
 class DataSet(NamedTuple):
@@ -39,7 +37,7 @@ DATA_SETS = {
     "MSR-VTT": DataSet(["msrvtt/clips"], 1, whole=False),
 }
 HALVES = {"tune": slice(0, None, 2), "report": slice(1, None, 2)}
-DEFAULT, UNCHECKED, ONE_PROMPT = "Default", "--no-check", "One prompt"
+DEFAULT, UNCHECKED = "Default", "--no-check"
 Paragraphs = Mapping[str, Paragraph]
 
 
@@ -65,12 +63,6 @@ def read_paragraph(file: Path) -> Paragraph:
     return Paragraph(*([Caption(**caption) for caption in stored[part]] for part in ("captions", "candidates")))
 
 
-def ask_once(model: OnePrompt, path: Path, file: Path) -> Paragraph:
-    if not file.exists():
-        write_json(file, {"captions": [asdict(Caption(model(path)))], "candidates": []})
-    return read_paragraph(file)
-
-
 def in_fixed_scenes(paragraphs: Paragraphs, scenes: Sequence[Scene]) -> list[tuple[Scene, Caption]]:
     """Find what a system wrote at the middle of each fixed scene, with the span of its own scene there."""
     return [
@@ -92,7 +84,9 @@ def print_truth(title: str, systems: Mapping[str, list[tuple[Scene, Caption]]], 
     for name, sentences in systems.items():
         labels = [judgments[scene][caption.text] for scene, caption in sentences]
         counts = Counter(labels)
-        rows.append([name, *(str(counts[label]) for label in LABELS.values()), f"{counts['false'] / max(len(labels), 1):.0%}"])
+        rows.append(
+            [name, *(str(counts[label]) for label in LABELS.values()), f"{counts['false'] / max(len(labels), 1):.0%}"]
+        )
     print_table([title, *LABELS.values(), "false share"], rows)
 
 
@@ -123,7 +117,7 @@ def print_metrics(systems: Mapping[str, Paragraphs], references: Mapping[str, Se
 
 def print_dense(systems: Mapping[str, Paragraphs], annotations: Path) -> None:
     entries = read_entries(annotations)
-    for name in systems.keys() - {ONE_PROMPT}:
+    for name in systems:
         found = {video: paragraph.captions for video, paragraph in systems[name].items()}
         scores = evaluate_dense(found, {video: entries[video].captions for video in found}).scores
         print(f"Dense scores of {name}:", ", ".join(f"{key} {value:.1f}" for key, value in scores.items()), "\n")
@@ -132,7 +126,6 @@ def print_dense(systems: Mapping[str, Paragraphs], annotations: Path) -> None:
 def main() -> None:
     flags = parser(__doc__, output=True)
     flags.add_argument("--half", choices=list(HALVES), default="report")
-    flags.add_argument("--baselines", nargs="*", choices=[UNCHECKED.lstrip("-"), "one-prompt"], default=["no-check"])
     flags.add_argument("--compare", type=Path, help="another system: a VIDEO.json of captions and candidates for each")
     flags.add_argument("--captioner", type=json.loads, default={}, help='settings to change, as {"model": "NAME"}')
     flags.add_argument("--no-scores", action="store_true", help="leave out the metrics")
@@ -141,8 +134,7 @@ def main() -> None:
     memo.remember(options.output / f"{pipeline.runtime.dtype}.sqlite")
     captioner = replace(pipeline.captioner, **options.captioner)
     pipelines = {DEFAULT: Pipeline.from_pretrained(captioner=captioner)}
-    if "no-check" in options.baselines:
-        pipelines[UNCHECKED] = Pipeline.from_pretrained(captioner=captioner, check=False)
+    pipelines[UNCHECKED] = Pipeline.from_pretrained(captioner=captioner, check=False)
     references = read_references([*data.glob("videos/*_references.json"), *data.glob("dev/*_references.json")])
 
     print(f"{hardware()}, {pipeline.runtime.dtype}. Half: {options.half}.\n")
@@ -171,9 +163,6 @@ def main() -> None:
             judged = {key: in_paragraphs(found) for key, found in systems.items() if key != UNCHECKED}
             tables[f"{name}, {len(paths)} paragraphs"] = judged
         if data_set.whole and not options.no_scores:
-            if "one-prompt" in options.baselines:
-                model, folder = OnePrompt(captioner.model, pipeline.runtime), options.output / "one-prompt"
-                systems[ONE_PROMPT] = {video: ask_once(model, paths[video], folder / video) for video in paths}
             print(f"{name}, {len(paths)} videos\n")
             print_metrics(systems, references)
             if name == "ActivityNet":

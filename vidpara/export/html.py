@@ -24,7 +24,7 @@ from vidpara.storage.caching import digest
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-DOUBTFUL = 0.5  # A sentence whose confidence is lower is marked for checking.
+DOUBTFUL = 0.6  # A sentence whose confidence is lower is marked for checking.
 THUMBNAIL_SIDE = 360
 
 # Users' text is escaped, so it can hold none of this markup.
