@@ -101,6 +101,7 @@ def test_sentences_are_put_in_order_and_span_their_frames_scenes(film):
         (events((0.5, 60, "A man paints.")), "0.5 to 60 s is not a span"),
         (events((3.5, 0.5, "A man paints.")), "3.5 to 0.5 s is not a span"),
         (events((0.5, 1.5, "0.5 s: " * 58)), "runs on"),
+        (events((0.5, 1.5, "Who does what, with which things.")), "repeats the instructions"),
         (events((0.5, 1.5, "...")), "no description"),
         (events((0.5, 1.5, "I'm sorry, I can't help with that.")), "no description"),
     ],

@@ -234,6 +234,8 @@ def _read(answer: str, scenes: Sequence[Segment]) -> list[Caption]:
             raise ValueError("a sentence runs on and on")
         if not words(text := first_sentences(event.text, is_whole, count=3)):
             raise ValueError("an event has no description")
+        if set(words(text.lower())) <= set(words(PROMPT.lower())):
+            raise ValueError("a sentence only repeats the instructions")
         first, last = (scenes[abs(middles - time).argmin()] for time in (event.start, event.end))
         captions.append(Caption(text, start=first.start, end=last.end))
     return captions
