@@ -225,6 +225,7 @@ def test_the_pretrained_model_drops_repeats_and_nothing_else():
     assert [len(paragraph.captions) for paragraph in summarizer.summarize(same)] == [1] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.hub
 def test_the_papers_summarizer_takes_a_step_beyond_berts_512_positions(data):
     captions = tuple(Caption(f"A man in a red coat throws ball number {n} to a dog.") for n in range(36))
