@@ -102,6 +102,7 @@ def test_a_blank_video_gets_no_sentence_and_loads_no_model(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_real_model_reads_slides_in_order_and_invents_nobody(tmp_path):
     titles = ["Planting tomatoes", "Watering the garden", "Picking the fruit"]
     paragraph = Pipeline.from_pretrained()(films.write_stills(tmp_path / "a.mp4", list(map(films.slide, titles)), 4))

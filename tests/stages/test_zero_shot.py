@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.toys import films
 from vidpara import Caption, Segment, Video
-from vidpara.backbones.image_encoder import FeatureExtractor
+from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
 from vidpara.backbones.video_opener import VideoOpener
 from vidpara.stages import CaptionAgreement, ImageTextAgreement, VLMCaptioner, WindowProposer
 from vidpara.stages.scenes import split_into_parts
@@ -60,6 +60,7 @@ def test_agreement_is_low_for_a_one_off():
     assert CaptionAgreement().score([Caption(text) for text in texts]) == pytest.approx([1 / 3, 1 / 3, 0, 0], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_is_one_line_with_a_remedy(tmp_path):
     with socket.socket() as closed:  # Ours, and not listening.
         closed.bind(("127.0.0.1", 0))
@@ -70,8 +71,7 @@ def test_an_unreachable_hub_is_one_line_with_a_remedy(tmp_path):
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
-    assert VLMCaptioner.model in line
-    assert "--local-dir" in line
+    assert f"hf download {SIGLIP} --local-dir" in line
 
 
 def test_image_text_agreement_looks_at_the_part_that_is_described(tmp_path, monkeypatch):
