@@ -81,14 +81,12 @@ def as_reading(*transcripts: tuple[str, bool]) -> str:
     r"""Make a sentence of the lines that are in all `transcripts` of a slide. Each comes with whether it is finished.
 
     Examples:
-        >>> as_reading(("- Sales grew\n- Costs fell.\n- A lie\n- Hir", False), ("sales grew\ncosts fell\nHir", False))
+        >>> as_reading(("- Sales grew\n- Costs fell.\n- A lie\n- Hir", False), ("sales grew - costs fell - Hir", False))
         'It reads: "Sales grew; Costs fell".'
     """
-    first, *others = (
-        [line.strip().removeprefix("- ").strip(" •*.") for line in text.splitlines()[: None if finished else -1]]
-        for text, finished in transcripts
-    )
-    agreed = [line for line in first if line and all(line.lower() in map(str.lower, lines) for lines in others)]
+    (first, finished), *others = transcripts
+    lines = [line.strip().removeprefix("- ").strip(" •*.") for line in first.splitlines()[: None if finished else -1]]
+    agreed = [line for line in lines if line and all(line.lower() in other.lower() for other, _ in others)]
     text = "; ".join(dict.fromkeys(agreed)).replace('"', "'")
     return text and f'It reads: "{text}".'
 
