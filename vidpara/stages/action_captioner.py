@@ -176,6 +176,8 @@ class ActionCaptioner(VLMCaptioner):
         frames = key_frames.scene_frames(video, spans)
         if segments and not any(frames):
             warn(f"{video}: the picture is blank, so there is nothing to describe.")
+        if any(frames):
+            self._decoder()  # Loading takes much memory, so the larger model goes first.
         looks = self._check.look(video, spans, frames) if self.check else [{}] * len(kept)
         scenes = [Scene([], {}, [], []) for _ in segments]
         for position, shown, look in zip(kept, frames, looks, strict=True):
