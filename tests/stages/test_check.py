@@ -84,6 +84,15 @@ def test_a_boundary_is_found_inside_a_scene(monkeypatch, tmp_path):
     assert FeatureSectioner(min_duration=301).sections(video, captions) == []
 
 
+def test_a_section_is_titled_by_what_fills_it_and_not_by_a_title_card(monkeypatch, tmp_path):
+    sight.script(monkeypatch)
+    video = stills(tmp_path, ["red", "green", "blue"], 90)
+    texts = ['The video shows the words "Subscribe".', "A man is skiing.", "A man is skiing downhill."]
+    captions = [Caption("A dog.", start=0, end=90), Caption("A cat.", start=90, end=180)]
+    captions += [Caption(text, start=180 + 30 * n, end=210 + 30 * n, score=-n) for n, text in enumerate(texts)]
+    assert FeatureSectioner().sections(video, captions)[2].title == "A man skiing"
+
+
 def test_a_long_video_of_one_subject_has_three_sections():
     rows = 1 + 0.1 * np.random.default_rng(0).standard_normal((60, 16)) + np.linspace(0, 2, 60)[:, None]
     assert len(FeatureSectioner().parts(np.linspace(1, 899, 60), rows, 900)) == 3

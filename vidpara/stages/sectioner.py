@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from vidpara.stages.check import FrameCheck, Rows, knowledge, unit
 from vidpara.stages.key_frames import FRAME_SIDE
 from vidpara.stages.scenes import split_into_parts
 from vidpara.storage.pretrained import Pretrained
+from vidpara.text.content import content_stems
 from vidpara.text.english import title_of
 from vidpara.video.source import Video
 from vidpara.video.thumbnails import is_blank
@@ -26,7 +28,7 @@ PROBES = 6  # Frames that are looked at in order to place a boundary.
 
 @dataclass
 class FeatureSectioner(Pretrained):
-    """Groups a long video's scenes into sections by their SigLIP features. A section's best caption is its title.
+    """Groups a long video's scenes into sections by their SigLIP features. Each has a typical caption as its title.
 
     Neighbours are joined while they are alike, so a video on one subject has three sections, however long it is.
 
@@ -98,13 +100,22 @@ def _titled(edges: Sequence[float], candidates: Sequence[Caption]) -> list[Secti
     for start, end in pairwise(edges):
         inside = [one for one in candidates if one.sentence and one.span and start <= one.span.start < end]
         middles = [one for one in inside if one.span and one.span.start + one.span.end < 2 * end]
-        best = max(middles or inside, key=lambda one: one.score or one.confidence or 0.0, default=None)
+        best = max(middles or inside, key=partial(_standing_for, inside), default=None)
         title = best and title_of(best.sentence)
         if title and not (sections and title == sections[-1].title):
             sections.append(Section(title, start if sections else 0.0, end))
         elif sections:
             sections[-1] = sections[-1]._replace(end=end)
     return sections
+
+
+def _standing_for(captions: Sequence[Caption], title: Caption) -> float:
+    """Count the seconds of the `captions` that say what `title` does. A title card then yields to the activity."""
+    stems = set(content_stems(title.text))
+    seconds = [
+        (one.span.end - one.span.start, stems.intersection(content_stems(one.text))) for one in captions if one.span
+    ]
+    return (title.confidence or 1.0) * sum(length * len(shared) for length, shared in seconds) / max(len(stems), 1)
 
 
 def _centred(rows: Sequence[Rows]) -> Rows:
