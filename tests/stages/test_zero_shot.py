@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.toys import films
 from vidpara import Caption, Segment, Video
-from vidpara.backbones.image_encoder import SIGLIP, FeatureExtractor
+from vidpara.backbones.image_encoder import FeatureExtractor
 from vidpara.backbones.video_opener import VideoOpener
 from vidpara.stages import CaptionAgreement, ImageTextAgreement, VLMCaptioner, WindowProposer
 from vidpara.stages.scenes import split_into_parts
@@ -71,7 +71,7 @@ def test_an_unreachable_hub_is_one_line_with_a_remedy(tmp_path):
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     (line,) = done.stderr.splitlines()
     assert done.returncode == 1
-    assert f"hf download {SIGLIP} --local-dir" in line
+    assert f"hf download {VLMCaptioner.model} --local-dir" in line
 
 
 def test_image_text_agreement_looks_at_the_part_that_is_described(tmp_path, monkeypatch):
