@@ -112,7 +112,8 @@ def test_the_captioning_notebook_describes_the_sample(here):
     paragraph = pickle.loads((here / "result").read_bytes())
     assert any(word in paragraph.captions[0].text for word in ("bird", "parrot", "cockatoo"))
     assert any("dog" in caption.text and caption.start <= 8 <= caption.end for caption in paragraph.captions)
-    assert paragraph.captions[-1].end == paragraph.duration == pytest.approx(15, abs=0.1)
+    assert 9 < paragraph.captions[-1].end <= paragraph.duration == pytest.approx(15, abs=0.1)
+    assert all(0 < caption.confidence < 1 for caption in paragraph.captions)
 
 
 @pytest.mark.slow

@@ -86,7 +86,7 @@ def test_a_model_that_saw_text_alone_describes_frames_across_a_modality_gap(toy,
         return np.eye(world.WIDTH, dtype=np.float32)[[world.SENTENCES.index(text) for text in texts]] + np.eye(8)[7]
 
     monkeypatch.setattr(FeatureExtractor, "encode_texts", encode)
-    monkeypatch.setattr(FeatureExtractor, "fingerprint", lambda _: "toy")
+    monkeypatch.setattr("vidpara.storage.hub.commit", lambda _: None)
     text = TextOnlyDataModule(toy / "train.csv", val=0, extractor="toy", batch_size=8)
     settings = {"learning_rate": 1e-2, "dropout": 0.0, "unlikelihood": False}
     model = MemoryParagraphCaptioner.for_data(text, **MEMORY, **settings)

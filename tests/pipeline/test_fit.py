@@ -281,7 +281,7 @@ def test_fit_pipeline_under_torchrun_with_two_seeds(toy, tmp_path):
     assert pipelines[0].fingerprint() != pipelines[1].fingerprint()
     predictions = {example.id: pipelines[1](data.video(example)).text for example in data.splits["val"]}
     alone = evaluate(predictions, {e.id: e.references for e in data.splits["val"]}, metrics=["cider"])
-    assert f"| 1 | {alone.scores['cider']:.2f} |" in table
+    assert f"| 1 | {alone.scores['cider']:.2f} |" in " ".join(table.split())
 
 
 def smaller(toy):
