@@ -82,6 +82,12 @@ def require_positive(**values: float | None) -> None:
             raise SettingError(f"{name} cannot be {value!r}. Give a number above zero.")
 
 
+def require_heads_divide(width: int, heads: int) -> None:
+    """Refuse a width that attention cannot share equally among its heads."""
+    if width % heads:
+        raise SettingError(f"heads ({heads}) must divide width ({width}). Change one of them.")
+
+
 def require_known(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     """Refuse any `given` option that `owner`, such as a method, does not know."""
     if unknown := [name for name in given if name not in known]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from vidpara.data import Batch, Example, ParagraphDataModule, TextOnlyDataModule
-from vidpara.errors import ModelError, SettingError, require_choice, require_positive
+from vidpara.errors import ModelError, SettingError, require_choice, require_heads_divide, require_positive
 from vidpara.models.base import inference, is_many, without_dropout
 from vidpara.models.captioning import CaptioningModule
 from vidpara.models.layers import Standardize
@@ -212,8 +212,7 @@ class MemoryParagraphCaptioner(CaptioningModule):
         require_positive(keyframe_contrast=keyframe_contrast or None, max_generated=max_generated or None)
         if not 0 < keyframe_ratio <= 1:
             raise SettingError(f"keyframe_ratio cannot be {keyframe_ratio}. Give a fraction above 0 and at most 1.")
-        if width % heads:
-            raise SettingError(f"width ({width}) must be a multiple of heads ({heads}). Change one of them.")
+        require_heads_divide(width, heads)
         words, gated = len(self.vocabulary), keyframes == "learned"
         self.standardize = Standardize(features["width"])
         self.feature_dropout = nn.Dropout(feature_dropout)

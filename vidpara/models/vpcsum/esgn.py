@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vidpara.data import Batch, Example
-from vidpara.errors import DataError, SettingError, known_options, require_positive
+from vidpara.errors import DataError, known_options, require_heads_divide, require_positive
 from vidpara.metrics.proposals import sequence_scores
 from vidpara.models.base import VidparaModule, inference
 from vidpara.models.layers import AdditiveAttention, EncoderLayer, Standardize, at_least_float32, masked_mean
@@ -127,8 +127,7 @@ class ESGNScorer(VidparaModule):
         require_positive(
             width=width, heads=heads, feedforward=feedforward, max_events=max_events, halve_every=halve_every
         )
-        if width % heads:
-            raise SettingError(f"heads ({heads}) must divide width ({width}). Change one of them.")
+        require_heads_divide(width, heads)
         self.standardize, self.feature_dropout = Standardize(features["width"]), nn.Dropout(feature_dropout)
         self.network = EventPointer(features["width"], width, heads, layers, feedforward, dropout)
 

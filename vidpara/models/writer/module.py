@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vidpara import zoo
 from vidpara.backbones.adapter import adapter_weights, add_adapter, export_adapter
+from vidpara.backbones.chat import Answer
 from vidpara.data import Batch, Example, ParagraphDataModule
 from vidpara.errors import DataError, SettingError, first_few, known_options, require_positive, warn
 from vidpara.models.base import VidparaModule, inference
@@ -21,7 +22,7 @@ from vidpara.models.optimization import warmup_then
 from vidpara.models.vpcsum.summarizer.module import CaptionSummarizer
 from vidpara.models.vpcsum.summarizer.network import batches_by_length
 from vidpara.models.writer.matching import consensus, divide_span, with_source_times
-from vidpara.models.writer.seq2seq import Draft, Seq2Seq
+from vidpara.models.writer.seq2seq import Seq2Seq
 from vidpara.paths import PathLike
 from vidpara.records import Caption, Paragraph
 from vidpara.runtime import Runtime
@@ -276,7 +277,7 @@ class ParagraphWriter(VidparaModule):
                 written[number] = with_source_times(self._finish(own), [s.caption for s in inputs[number]])
         return written
 
-    def _finish(self, drafts: Sequence[Draft]) -> list[str]:
+    def _finish(self, drafts: Sequence[Answer]) -> list[str]:
         """Pick a draft, and return its complete sentences, capitalized and without exact repeats."""
         draft = drafts[consensus([draft.text for draft in drafts])]
         sentences = split_sentences(draft.text)

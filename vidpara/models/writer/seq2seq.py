@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,18 +9,12 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vidpara.backbones import loading
+from vidpara.backbones.chat import Answer
 from vidpara.runtime import pad_rows
 
 # Not cuDNN's, which builds a new plan for every length of sequence.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 MIN_PROBABILITY = 0.05  # Sampling ignores tokens that are less likely than this share of the likeliest one.
-
-
-class Draft(NamedTuple):
-    """A generated text, and whether it ended before the token limit."""
-
-    text: str
-    finished: bool
 
 
 class Seq2Seq(nn.Module):
@@ -72,7 +65,7 @@ class Seq2Seq(nn.Module):
         temperature: float = 1.0,
         block_ngrams: int = 0,
         copy_bonus: float = 0.0,
-    ) -> list[list[Draft]]:
+    ) -> list[list[Answer]]:
         """Generate from each source. The result depends neither on the batch nor on the random state.
 
         Args:
@@ -111,7 +104,7 @@ class Seq2Seq(nn.Module):
             logits_processor=processors,
         ).tolist()
         texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
-        drafts = [Draft(text, self.tokenizer.eos_token_id in row[1:]) for text, row in zip(texts, rows, strict=True)]
+        drafts = [Answer(text, self.tokenizer.eos_token_id in row[1:]) for text, row in zip(texts, rows, strict=True)]
         each = len(drafts) // len(sources)
         return [drafts[start : start + each] for start in range(0, len(drafts), each)]
 

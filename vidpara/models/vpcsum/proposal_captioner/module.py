@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from vidpara.data import Batch, Event, Example, ParagraphDataModule
-from vidpara.errors import DataError, SettingError, reason, require_choice, require_positive
+from vidpara.errors import DataError, SettingError, reason, require_choice, require_heads_divide, require_positive
 from vidpara.models.base import inference, without_dropout
 from vidpara.models.captioning import CaptioningModule
 from vidpara.models.layers import Standardize
@@ -138,8 +138,7 @@ class ProposalCaptioner(CaptioningModule):
         require_choice("schedule", schedule, ["halving", "linear", "cosine"])
         require_positive(max_clips=max_clips, stride=stride, max_words=max_words, max_events=max_events)
         require_positive(width=width, heads=heads, layers=layers, feedforward=feedforward, word_width=word_width)
-        if width % heads:
-            raise SettingError(f"heads ({heads}) must divide width ({width}). Change one of them.")
+        require_heads_divide(width, heads)
         if word_vectors and architecture not in ("mart", "transformer_xl"):
             raise SettingError(f"'{architecture}' takes no word_vectors. Omit them, or use 'mart' or 'transformer_xl'.")
         self.standardize, self.feature_dropout = Standardize(features["width"]), nn.Dropout(feature_dropout)

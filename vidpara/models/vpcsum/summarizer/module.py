@@ -14,7 +14,16 @@ from torch import Tensor
 
 from vidpara.backbones import loading
 from vidpara.data import Batch, Example, ParagraphDataModule
-from vidpara.errors import DataError, SettingError, known_options, require_choice, require_known, require_positive, warn
+from vidpara.errors import (
+    DataError,
+    SettingError,
+    known_options,
+    require_choice,
+    require_heads_divide,
+    require_known,
+    require_positive,
+    warn,
+)
 from vidpara.models.base import VidparaModule, inference
 from vidpara.models.optimization import warmup_then
 from vidpara.models.vpcsum.summarizer import features
@@ -187,8 +196,8 @@ class CaptionSummarizer(VidparaModule):
             raise SettingError("salience needs sentence embeddings. Set reads='alone' and encoder_mode='frozen'.")
         if not embeddings and not (encoder_mode == "frozen" and width and (times or agreement or salience)):
             raise SettingError("embeddings=False needs a frozen encoder, a width, and times, agreement or salience.")
-        if layers and (width or encoder_width) % heads:
-            raise SettingError(f"{heads} heads do not divide a width of {width or encoder_width}. Change one of them.")
+        if layers:
+            require_heads_divide(width or encoder_width, heads)
         defaults: dict[str, Any] = {"keep_distinct": keep_distinct, "cover_timeline": cover_timeline}
         self.selection = Selection(**defaults | (selection or {"blocking": "trigram", "max_sentences": sentences}))
         self.encoder = CaptionEncoder(encoder, encoder_config, vocabulary)
